@@ -1,0 +1,221 @@
+"""The slim, typed picture of an object that both the watcher and the one-shot commands keep."""
+
+from __future__ import annotations
+
+from datetime import datetime, timedelta
+from typing import Any, NamedTuple
+
+from msgspec import Struct
+
+Json = dict[str, Any]
+
+KAPP_APP = "kapp.k14s.io/app"
+KAPP_IDENTITY = "kapp.k14s.io/identity"
+HELM_RELEASE = "meta.helm.sh/release-name"
+HELM_NAMESPACE = "meta.helm.sh/release-namespace"
+SDK_OWNER = "operator-sdk/primary-resource"
+SDK_OWNER_KIND = "operator-sdk/primary-resource-type"
+
+
+class Kind(NamedTuple):
+    """A kind, whatever its version."""
+
+    group: str
+    kind: str
+
+    @classmethod
+    def of(cls, api_version: str, kind: str) -> Kind:
+        return cls(api_version.rpartition("/")[0], kind)
+
+    def __str__(self) -> str:
+        return f"{self.kind}.{self.group}" if self.group else self.kind
+
+
+class Resource(Struct, frozen=True, omit_defaults=True):
+    """How the API server serves a kind, in the one version chosen for it."""
+
+    group: str
+    version: str
+    kind: str
+    plural: str
+    namespaced: bool
+    verbs: tuple[str, ...] = ()
+    short_names: tuple[str, ...] = ()
+    other_versions: tuple[str, ...] = ()
+
+    @property
+    def key(self) -> Kind:
+        return Kind(self.group, self.kind)
+
+    @property
+    def api_version(self) -> str:
+        return f"{self.group}/{self.version}" if self.group else self.version
+
+    @property
+    def name(self) -> str:
+        """As kubectl and RBAC errors spell it: `deployments.apps`."""
+        return f"{self.plural}.{self.group}" if self.group else self.plural
+
+    def path(self, namespace: str | None = None, name: str | None = None) -> str:
+        """The URL's path, not yet percent-encoded."""
+        root = f"/apis/{self.api_version}" if self.group else f"/api/{self.version}"
+        scope = f"/namespaces/{namespace}" if namespace and self.namespaced else ""
+        return f"{root}{scope}/{self.plural}" + (f"/{name}" if name else "")
+
+
+class Ref(Struct, frozen=True):
+    """Names an object. The UID is empty for one that is known only by name."""
+
+    api_version: str
+    kind: str
+    namespace: str | None
+    name: str
+    uid: str = ""
+
+    @property
+    def key(self) -> Kind:
+        return Kind.of(self.api_version, self.kind)
+
+    @property
+    def scope(self) -> str | None:
+        """The namespace whose people this object concerns: a Namespace counts as inside itself."""
+        return self.name if (self.api_version, self.kind) == ("v1", "Namespace") else self.namespace
+
+    @property
+    def path(self) -> str:
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.path}"
+
+
+class Owner(Struct, frozen=True, omit_defaults=True, gc=False):
+    api_version: str
+    kind: str
+    name: str
+    uid: str
+    controller: bool = False
+    blocks: bool = False
+
+    @property
+    def key(self) -> Kind:
+        return Kind.of(self.api_version, self.kind)
+
+
+class Workload(Struct, frozen=True, tag="workload"):
+    """A workload's spec. Its status is left out, so that a rollout's progress writes nothing."""
+
+    account: str
+    replicas: int | None  # a DaemonSet has none
+    images: tuple[str, ...] = ()
+    pod_labels: dict[str, str] = {}
+
+
+class Rule(Struct, frozen=True, omit_defaults=True, gc=False):
+    groups: tuple[str, ...] = ()
+    resources: tuple[str, ...] = ()
+    verbs: tuple[str, ...] = ()
+    names: tuple[str, ...] = ()
+
+
+class Role(Struct, frozen=True, tag="role"):
+    rules: tuple[Rule, ...] = ()
+
+
+class Subject(Struct, frozen=True, gc=False):
+    kind: str
+    name: str
+    namespace: str | None = None
+
+
+class Binding(Struct, frozen=True, tag="binding"):
+    role_kind: str
+    role_name: str
+    subjects: tuple[Subject, ...] = ()
+
+
+class Record(Struct, frozen=True, omit_defaults=True, gc=False):
+    """What is kept of one object. It has no resourceVersion: equal records mean nothing to store."""
+
+    uid: str
+    api_version: str
+    kind: str
+    name: str
+    created: datetime
+    namespace: str | None = None
+    deletion: datetime | None = None  # deletionTimestamp: for a pod this is the deadline, not the request
+    grace: int = 0
+    finalizers: tuple[str, ...] = ()
+    owners: tuple[Owner, ...] = ()
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}  # by allow-list
+    managers: dict[str, str] = {}  # finalizer → the field manager that added it
+    creator: str = ""  # the field manager of its owner references; empty if it has none
+    detail: Workload | Role | Binding | None = None
+
+    @property
+    def key(self) -> Kind:
+        return Kind.of(self.api_version, self.kind)
+
+    @property
+    def ref(self) -> Ref:
+        return Ref(self.api_version, self.kind, self.namespace, self.name, self.uid)
+
+    @property
+    def requested(self) -> datetime | None:
+        """When it was asked to go."""
+        return self.deletion and self.deletion - timedelta(seconds=self.grace)
+
+    @property
+    def mark(self) -> str:
+        """The tool that claims it other than by owner references, as one key that can be indexed."""
+        if owner := self.annotations.get(SDK_OWNER):
+            return f"sdk:{self.annotations.get(SDK_OWNER_KIND, '')}:{owner}"
+        if release := self.annotations.get(HELM_RELEASE):
+            return f"helm:{self.annotations.get(HELM_NAMESPACE, '')}/{release}"
+        if app := self.labels.get(KAPP_APP):
+            return f"kapp:{app}"
+        return ""
+
+
+class Gone(Struct, frozen=True):
+    """An object that is no more, as it last was."""
+
+    record: Record
+    at: datetime
+    witnessed: bool = True  # False: it went while nobody watched, so `at` is only when that was noticed
+    held: tuple[str, ...] = ()  # every finalizer that it was seen to carry while it was being deleted
+
+
+class BlindSpot(Struct, frozen=True):
+    """What could not be read. `kind` is empty when discovery failed for a whole group."""
+
+    group: str
+    kind: str
+    resource: str  # for people: `secrets`, `metrics.k8s.io/v1beta1`
+    reason: str
+    excluded: bool = False  # on purpose, so it raises no alert and no exit code
+
+
+class Access(Struct, frozen=True):
+    """A question for the cluster's authorizer about a service account."""
+
+    account_namespace: str
+    account: str
+    verb: str
+    group: str
+    resource: str
+    namespace: str | None = None
+    name: str | None = None
+    subresource: str = ""
+
+
+class DryRun(Struct, frozen=True):
+    """The API server's answer to a write that it was told not to keep."""
+
+    status: int
+    message: str = ""
+
+    @property
+    def passed(self) -> bool:
+        return self.status < 300
