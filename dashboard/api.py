@@ -1,0 +1,12 @@
+"""/api/v1: each app's router, behind bearer tokens."""
+
+from ninja import NinjaAPI
+
+from dashboard.accounts.api import router as accounts
+from dashboard.alerts.api import router as alerts
+from dashboard.findings.api import router as findings
+from dashboard.remediation.api import router as remediation
+
+api = NinjaAPI(title="Limbo", version="1", urls_namespace="api")
+for router in (findings, remediation, alerts, accounts):
+    api.add_router("", router)

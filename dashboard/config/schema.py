@@ -1,0 +1,113 @@
+"""What the config file may say."""
+
+from __future__ import annotations
+
+from datetime import timedelta
+from typing import Literal
+
+from msgspec import Struct, field
+
+Risk = Literal["low", "medium", "high"]
+Severity = Literal["warning", "critical"]
+
+
+class Section(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """Wherever a field is a list of patterns, they are shell globs, any one may match, and none means all."""
+
+
+class ClusterConfig(Section, frozen=True, kw_only=True):
+    name: str
+    kubeconfig: str | None = None
+    context: str | None = None
+    exclude: tuple[str, ...] = ()  # patterns of resources that are not read: `secrets`, `*.example.com`
+    remediation: bool | None = None  # None: as --remediation says
+    write_kubeconfig: str | None = None
+    write_context: str | None = None
+    impersonate: bool = False
+
+
+class ThresholdRule(Section, frozen=True, kw_only=True):
+    warning: timedelta
+    critical: timedelta | None = None
+    clusters: tuple[str, ...] = ()
+    namespaces: tuple[str, ...] = ()
+    kinds: tuple[str, ...] = ()
+    finalizers: tuple[str, ...] = ()
+
+
+class Team(Section, frozen=True, kw_only=True):
+    name: str
+    clusters: tuple[str, ...] = ()
+    namespaces: tuple[str, ...] = ()  # none: the whole cluster, cluster-scoped objects included
+    users: tuple[str, ...] = ()
+    groups: tuple[str, ...] = ()
+
+
+class Receiver(Section, frozen=True, kw_only=True):
+    name: str
+    type: Literal["webhook", "apprise", "pagerduty", "alertmanager"]
+    url: str = ""
+    secret: str = ""  # the webhook's signing key
+    routing_key: str = ""
+    headers: dict[str, str] = {}
+
+    def __repr__(self) -> str:
+        return f"Receiver({self.name!r})"
+
+
+class Route(Section, frozen=True, kw_only=True):
+    receivers: tuple[str, ...]
+    clusters: tuple[str, ...] = ()
+    namespaces: tuple[str, ...] = ()
+    labels: dict[str, str] = {}
+    teams: tuple[str, ...] = ()
+    severities: tuple[Severity, ...] = ()
+    keep_matching: bool = field(default=False, name="continue")
+
+
+class Alerts(Section, frozen=True, kw_only=True):
+    receivers: tuple[Receiver, ...] = ()
+    routes: tuple[Route, ...] = ()  # none: everything goes to every receiver
+    group_wait: timedelta = timedelta(seconds=10)
+    resolve_wait: timedelta = timedelta(seconds=10)
+    remind_every: timedelta = timedelta(hours=4)
+    digest_every: timedelta = timedelta(days=1)
+    blind_after: timedelta = timedelta(minutes=5)
+
+
+class Remediation(Section, frozen=True, kw_only=True):
+    protected_namespaces: tuple[str, ...] = ()  # besides kube-system
+    writes_per_second: float = 5
+
+
+class CatalogEntry(Section, frozen=True, kw_only=True):
+    """What is known about a finalizer."""
+
+    finalizer: str  # a pattern
+    groups: tuple[str, ...] = ()  # patterns of API groups, where one string means several controllers
+    owner: str = ""
+    guards: str = ""
+    abandons: str = ""
+    risk: Risk = "high"
+    source: str = ""
+    checked: bool = False
+    runs: Literal["workload", "control-plane", "outside", "shared"] = "workload"
+    controllers: tuple[str, ...] = ()  # patterns of its usual workloads' names: a hint
+    workload: str = ""  # NAMESPACE/NAME: a user's word on which workload it is, which settles it
+
+
+class Retention(Section, frozen=True, kw_only=True):
+    history: timedelta = timedelta(days=30)
+    alerts: timedelta = timedelta(days=90)
+
+
+class Config(Section, frozen=True, kw_only=True):
+    clusters: tuple[ClusterConfig, ...] = ()
+    exclude: tuple[str, ...] = ()  # in every cluster
+    stuck_after: timedelta | None = None  # --stuck-after replaces it
+    thresholds: tuple[ThresholdRule, ...] = ()
+    teams: tuple[Team, ...] = ()
+    alerts: Alerts = Alerts()
+    remediation: Remediation = Remediation()
+    catalog: tuple[CatalogEntry, ...] = ()
+    retention: Retention = Retention()

@@ -1,0 +1,125 @@
+"""What diagnosis last said about each object, and the incidents that those findings form."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import msgspec
+from django.db import models
+from django.utils import timezone
+
+from dashboard.accounts.scope import ScopedQuerySet
+from dashboard.diagnosis.types import Cause, Diagnosis, State
+from watcher.models import Cluster
+
+OPEN = (State.DELETING.value, State.STUCK.value, State.LEFTOVER.value)
+FLAGGED = (State.STUCK.value, State.LEFTOVER.value)
+
+_DIAGNOSIS = msgspec.json.Decoder(Diagnosis)
+
+
+class FindingQuerySet(ScopedQuerySet["Finding"]):
+    def open(self) -> FindingQuerySet:
+        return self.filter(state__in=OPEN)
+
+
+class Finding(models.Model):
+    id = models.CharField(primary_key=True, max_length=16)  # report.finding_id
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="findings", db_index=False)
+    uid = models.CharField(max_length=253)
+    group = models.CharField(max_length=253, blank=True)
+    kind = models.CharField(max_length=253)
+    namespace = models.CharField(max_length=253, blank=True)
+    scope = models.CharField(max_length=253, blank=True)  # Ref.scope
+    name = models.TextField()
+    labels = models.JSONField(default=dict)
+
+    state = models.CharField(max_length=8)
+    since = models.DateTimeField()
+    critical_at = models.DateTimeField()
+    waiting_until = models.DateTimeField(null=True)
+    flagged = models.DateTimeField(null=True)  # when it became stuck or left over; kept once it is resolved
+    resolved = models.DateTimeField(null=True)
+    cause = models.CharField(max_length=30, blank=True)  # the first cause's code
+    summary = models.TextField()
+    forced = models.TextField(blank=True)  # finalizers that vanished while their controller could not act, " a b "
+    body = models.TextField()  # the last Diagnosis; a resolved finding keeps the one that it had while open
+    changed = models.DateTimeField(default=timezone.now)
+
+    digest = models.CharField(max_length=16, blank=True)  # of `body`, so that an unchanged one is not written
+    source = models.CharField(max_length=16, blank=True)  # digest of the Record that was diagnosed
+    reads = models.TextField(blank=True)  # the kinds that it rests on, "a b"
+    due = models.DateTimeField(null=True)  # when time alone may change it
+
+    objects = FindingQuerySet.as_manager()
+
+    class Meta:
+        indexes = [
+            models.Index(fields=["state", "cluster", "since"], name="finding_by_state"),
+            models.Index(fields=["uid"], name="finding_by_uid"),
+            models.Index(fields=["resolved"], name="finding_by_end"),
+        ]
+
+    @cached_property
+    def diagnosis(self) -> Diagnosis:
+        stored = _DIAGNOSIS.decode(self.body)
+        if self.state == State.RESOLVED:
+            return msgspec.structs.replace(stored, state=State.RESOLVED, remedies=(), waiting_until=None)
+        return stored
+
+
+class Incident(models.Model):
+    """Flagged findings that share a cause. One that recurs after it was resolved is a new row with the same key."""
+
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="incidents")
+    key = models.CharField(max_length=16)
+    code = models.CharField(max_length=30)
+    state = models.CharField(max_length=8)  # stuck, leftover or resolved
+    summary = models.TextField()  # "3 Namespaces are blocked because …"
+    cause_body = models.TextField()  # the Cause, as its lead finding has it
+    lead = models.ForeignKey(Finding, models.SET_NULL, null=True, related_name="+")  # the outermost, then the oldest
+    count = models.IntegerField(default=0)  # open members; once resolved, every member that it had
+    kinds = models.JSONField(default=dict)  # kind → how many of those
+    scopes = models.JSONField(default=list)  # their namespaces, with "" for cluster-scoped ones
+    next_action = models.TextField(blank=True)  # the title of the lead's best remedy for this cause
+    since = models.DateTimeField()  # of its oldest member
+    critical_at = models.DateTimeField()
+    opened = models.DateTimeField(default=timezone.now)
+    changed = models.DateTimeField(default=timezone.now)
+    resolved = models.DateTimeField(null=True)
+    findings = models.ManyToManyField(Finding, through="Membership", related_name="incidents")
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["cluster", "key"], condition=models.Q(resolved=None), name="incident_once")
+        ]
+        indexes = [
+            models.Index(fields=["state"], name="incident_by_state"),
+            models.Index(fields=["resolved"], name="incident_by_end"),
+        ]
+
+    @cached_property
+    def cause(self) -> Cause:
+        return msgspec.json.decode(self.cause_body, type=Cause)
+
+
+class Membership(models.Model):
+    incident = models.ForeignKey(Incident, models.CASCADE, related_name="members", db_index=False)
+    finding = models.ForeignKey(Finding, models.CASCADE, related_name="memberships")
+    current = models.BooleanField(default=True)  # False once the finding is resolved, or has another cause
+    depth = models.IntegerField(default=0)  # the length of the finding's chain: the outermost object leads
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["incident", "finding"], name="member_once")]
+
+
+class Pass(models.Model):
+    """Who is diagnosing a cluster, and how far the last pass got."""
+
+    cluster = models.OneToOneField(Cluster, models.CASCADE, primary_key=True, related_name="diagnosis")
+    fence = models.BigIntegerField(default=0)
+    lease_expires = models.DateTimeField(null=True)
+    wanted = models.BooleanField(default=False)  # a prompt came while a pass was running
+    stamps = models.JSONField(default=dict)
+    swept = models.DateTimeField(null=True)
+    finished = models.DateTimeField(null=True)

@@ -1,0 +1,66 @@
+"""The config file with the flags laid over it, as every server process sees it."""
+
+from __future__ import annotations
+
+from functools import cache
+
+from django.conf import settings
+from msgspec.structs import replace
+
+from dashboard.config.durations import parse_duration
+from dashboard.config.load import load_config
+from dashboard.config.schema import ClusterConfig, Config, Receiver
+from watcher.kube.client import Client
+from watcher.kube.credentials import Credentials
+
+FLAG_RECEIVER = "alert-webhook"
+
+
+@cache
+def config() -> Config:
+    """Its `clusters` are only those that the file names: see `clusters`."""
+    loaded = load_config(settings.LIMBO_CONFIG or None)
+    if settings.LIMBO_STUCK_AFTER:
+        loaded = replace(loaded, stuck_after=parse_duration(settings.LIMBO_STUCK_AFTER))
+    if url := settings.LIMBO_ALERT_WEBHOOK:
+        hook = Receiver(name=FLAG_RECEIVER, type="webhook", url=url, secret=settings.LIMBO_ALERT_WEBHOOK_SECRET)
+        loaded = replace(loaded, alerts=replace(loaded.alerts, receivers=(*loaded.alerts.receivers, hook)))
+    return loaded
+
+
+@cache
+def clusters() -> dict[str, ClusterConfig]:
+    """Every cluster to watch, with `kubeconfig`, `exclude` and `remediation` settled."""
+    kubeconfig = settings.LIMBO_KUBECONFIG or None
+    named = {cluster.name: cluster for cluster in config().clusters}
+    for context in settings.LIMBO_CONTEXT:
+        named.setdefault(context, ClusterConfig(name=context, context=context))
+    if not named:
+        name = Credentials.load(kubeconfig, None).name
+        named[name] = ClusterConfig(name=name)
+    return {
+        name: replace(
+            cluster,
+            kubeconfig=cluster.kubeconfig or kubeconfig,
+            exclude=(*config().exclude, *cluster.exclude),
+            remediation=settings.LIMBO_REMEDIATION if cluster.remediation is None else cluster.remediation,
+        )
+        for name, cluster in named.items()
+    }
+
+
+@cache
+def credentials(cluster: str) -> Credentials:
+    return Credentials.load(clusters()[cluster].kubeconfig, clusters()[cluster].context)
+
+
+@cache
+def client(cluster: str) -> Client:
+    """For reading."""
+    return Client(credentials(cluster))
+
+
+def forget() -> None:
+    """Read the settings again at the next use."""
+    for remembered in (config, clusters, credentials, client):
+        remembered.cache_clear()

@@ -1,0 +1,175 @@
+"""The inventory, its history, and how much of each cluster it covers."""
+
+from __future__ import annotations
+
+from datetime import timedelta
+
+import msgspec
+from django.db import models
+from django.utils import timezone
+
+from watcher.records import BlindSpot, Gone, Kind, Record, Resource
+
+# The watcher probes the API server every few seconds; this many missed probes is no hiccup.
+STALE_AFTER = timedelta(seconds=20)
+
+_RECORD = msgspec.json.Decoder(Record)
+
+
+class Cluster(models.Model):
+    name = models.CharField(max_length=253, unique=True)
+    server = models.CharField(max_length=500, blank=True)
+    version = models.CharField(max_length=100, blank=True)
+    active = models.BooleanField(default=True)  # False once it is no longer configured; its history stays
+    synced = models.BooleanField(default=False)  # the present watcher has listed, or given up on, every kind
+    heard = models.DateTimeField(null=True)  # when the API server last answered a probe
+    error = models.TextField(blank=True)  # why it does not answer; empty while it does
+    clock_offset = models.FloatField(default=0)  # seconds by which the API server's clock is ahead of ours
+    # str(Kind) → a number that differs whenever anything of that kind changed, status too; written with the rows.
+    stamps = models.JSONField(default=dict)
+    holder = models.CharField(max_length=200, blank=True)
+    lease_expires = models.DateTimeField(null=True)
+    fence = models.BigIntegerField(default=0)
+
+    @property
+    def stale(self) -> bool:
+        return bool(self.error) or self.heard is None or timezone.now() - self.heard > STALE_AFTER
+
+    @property
+    def fresh(self) -> bool:
+        """Whether what is absent from its inventory may be taken as absent from the cluster."""
+        return self.active and self.synced and not self.stale
+
+
+class Coverage(models.Model):
+    """One kind of one cluster or, with no kind, a group whose discovery fails."""
+
+    class State(models.TextChoices):
+        SYNCING = "syncing"
+        WATCHING = "watching"
+        FORBIDDEN = "forbidden"
+        FAILING = "failing"
+        EXCLUDED = "excluded"
+        UNFOLLOWED = "unfollowed"  # Events, Leases, and kinds that cannot be listed: no blind spot
+        UNSERVED = "unserved"  # it left discovery with objects in the inventory, which may return with it
+
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="coverage")
+    group = models.CharField(max_length=253, blank=True)
+    kind = models.CharField(max_length=253, blank=True)
+    name = models.CharField(max_length=507)  # `deployments.apps`, or `metrics.k8s.io/v1beta1`
+    served_as = models.JSONField(null=True)  # a Resource
+    state = models.CharField(max_length=12, choices=State.choices)
+    reason = models.TextField(blank=True)
+    since = models.DateTimeField(default=timezone.now)
+
+    BLIND = (State.FORBIDDEN, State.FAILING, State.EXCLUDED, State.UNSERVED)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["cluster", "name"], name="coverage_once")]
+
+    @property
+    def key(self) -> Kind:
+        return Kind(self.group, self.kind)
+
+    @property
+    def resource(self) -> Resource | None:
+        return msgspec.convert(self.served_as, Resource) if self.served_as else None
+
+    @property
+    def blind_spot(self) -> BlindSpot:
+        return BlindSpot(self.group, self.kind, self.name, self.reason, self.state == self.State.EXCLUDED)
+
+
+class Stored(models.Model):
+    """A Record, and the parts of it that are searched."""
+
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="+", db_index=False)
+    uid = models.CharField(max_length=253)
+    group = models.CharField(max_length=253, blank=True)
+    kind = models.CharField(max_length=253)
+    namespace = models.CharField(max_length=253, blank=True)
+    name = models.TextField()
+    owner = models.CharField(max_length=253, blank=True)  # the first owner's UID
+    mark = models.TextField(blank=True)
+    body = models.TextField()
+
+    class Meta:
+        abstract = True
+
+    @property
+    def record(self) -> Record:
+        return _RECORD.decode(self.body)
+
+
+class Item(Stored):
+    """An object that exists."""
+
+    more_owners = models.BooleanField(default=False)  # rare, so these few are searched by reading them
+    finalizers = models.TextField(blank=True)  # " a b ", so that `contains` can ask for one
+    deleting = models.BooleanField(default=False)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["cluster", "uid"], name="item_once")]
+        indexes = [
+            models.Index(fields=["cluster", "kind", "namespace", "name"], name="item_by_name"),
+            models.Index(fields=["cluster", "namespace"], name="item_by_namespace"),
+            models.Index(fields=["cluster", "owner"], name="item_by_owner"),
+            models.Index(fields=["cluster", "mark"], name="item_by_mark"),
+            models.Index(fields=["cluster"], name="item_deleting", condition=models.Q(deleting=True)),
+            models.Index(fields=["cluster"], name="item_more_owners", condition=models.Q(more_owners=True)),
+        ]
+
+
+class Tombstone(Stored):
+    """A finished deletion."""
+
+    scope = models.CharField(max_length=253, blank=True)  # Ref.scope
+    requested = models.DateTimeField()  # equals `at` if it went at once
+    at = models.DateTimeField()
+    witnessed = models.BooleanField(default=True)
+    held = models.TextField(blank=True)  # " a b "
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["cluster", "uid"], name="tombstone_once")]
+        indexes = [
+            models.Index(fields=["at"], name="tombstone_by_time"),
+            models.Index(fields=["cluster", "kind", "at"], name="tombstone_by_kind"),
+            models.Index(fields=["name"], name="tombstone_by_name"),
+            models.Index(fields=["cluster", "owner"], name="tombstone_by_owner"),
+            models.Index(fields=["cluster", "mark", "at"], name="tombstone_by_mark"),
+        ]
+
+    @property
+    def gone(self) -> Gone:
+        return Gone(self.record, self.at, self.witnessed, tuple(self.held.split()))
+
+
+class Event(models.Model):
+    """A step in an object's life that bears on deletions."""
+
+    class Type(models.TextChoices):
+        ADDED = "added"  # a finalizer was seen to arrive; `seconds` after the object's creation
+        REQUESTED = "requested"
+        RELEASED = "released"  # a finalizer left a deleting object; `seconds` after the request
+        GONE = "gone"  # `seconds` after the request; only for what was seen deleting, and workloads and RBAC
+        SCALED = "scaled"  # a workload's replicas went from `before` to `after`
+
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="+", db_index=False)
+    uid = models.CharField(max_length=253)
+    group = models.CharField(max_length=253, blank=True)
+    kind = models.CharField(max_length=253)
+    scope = models.CharField(max_length=253, blank=True)
+    type = models.CharField(max_length=10, choices=Type.choices)
+    at = models.DateTimeField()
+    witnessed = models.BooleanField(default=True)  # False: found by a later list, so no basis for statistics
+    finalizer = models.CharField(max_length=317, blank=True)
+    seconds = models.FloatField(null=True)
+    before = models.IntegerField(null=True)
+    after = models.IntegerField(null=True)
+
+    class Meta:
+        indexes = [
+            models.Index(fields=["uid"], name="event_by_object"),
+            models.Index(fields=["cluster", "type", "finalizer", "at"], name="event_by_finalizer"),
+            models.Index(fields=["at"], name="event_by_time"),
+        ]

@@ -1,0 +1,7 @@
+"""How the watcher announces a change without naming who listens."""
+
+from django.dispatch import Signal
+
+# Sent with `cluster_id`, after the commit, from the writer's thread, whenever a cluster's stamps, coverage or
+# freshness have changed. It is only a prompt: receivers must return at once, and may miss some.
+cluster_changed = Signal()
