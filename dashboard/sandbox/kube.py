@@ -1,0 +1,164 @@
+"""The least Kubernetes client that staging needs. It shares no code with the client that it is used to test."""
+
+from __future__ import annotations
+
+import http.client
+import json
+import select
+import ssl
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+from urllib.parse import quote, urlencode
+
+Json = dict[str, Any]
+T = TypeVar("T")
+
+
+class ApiError(Exception):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(f"{status}: {message}")
+        self.status = status
+
+
+@dataclass(frozen=True)
+class Ref:
+    """Names one object or, without a name, a collection."""
+
+    api_version: str
+    kind: str
+    name: str = ""
+    namespace: str = ""
+
+    @classmethod
+    def of(cls, obj: Json) -> Ref:
+        meta = obj["metadata"]
+        return cls(obj["apiVersion"], obj["kind"], meta.get("name", ""), meta.get("namespace", ""))
+
+    @property
+    def group(self) -> str:
+        return self.api_version.rpartition("/")[0]
+
+    @property
+    def plural(self) -> str:
+        kind = self.kind.lower()
+        if kind == "endpoints":
+            return kind
+        if kind.endswith("y") and kind[-2] not in "aeiou":
+            return kind[:-1] + "ies"
+        return kind + ("es" if kind.endswith("s") else "s")
+
+    @property
+    def collection(self) -> str:
+        root = "/apis/" if self.group else "/api/"
+        scope = f"/namespaces/{self.namespace}" if self.namespace else ""
+        return f"{root}{self.api_version}{scope}/{self.plural}"
+
+    @property
+    def path(self) -> str:
+        return f"{self.collection}/{quote(self.name, safe=':')}"
+
+    def matches(self, obj: Json | None) -> bool:
+        """Whether an object, as Limbo's JSON gives it, is this one."""
+        mine = (self.kind, self.namespace, self.name)
+        return obj is not None and (obj["kind"], obj.get("namespace") or "", obj["name"]) == mine
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.namespace + '/' if self.namespace else ''}{self.name}"
+
+
+class Kube:
+    """One identity on one API server. `agent` becomes the field manager of what it writes."""
+
+    def __init__(self, port: int, ca: str, token: str, agent: str = "kubectl") -> None:
+        self.port, self.ca, self.token, self.agent = port, ca, token, agent
+        self._local = threading.local()
+
+    def acting_as(self, agent: str, token: str | None = None) -> Kube:
+        return Kube(self.port, self.ca, token or self.token, agent)
+
+    def _link(self) -> http.client.HTTPSConnection:
+        link: http.client.HTTPSConnection | None = getattr(self._local, "link", None)
+        if link is None:
+            tls = ssl.create_default_context(cafile=self.ca)
+            link = self._local.link = http.client.HTTPSConnection("127.0.0.1", self.port, context=tls, timeout=60)
+        elif link.sock:
+            idle = select.poll()
+            idle.register(link.sock, select.POLLIN)
+            if idle.poll(0):  # an idle connection has something to read only when the server has closed it
+                link.close()
+        return link
+
+    def call(self, method: str, path: str, body: Any = None, kind: str = "application/json", **query: Any) -> Json:
+        link = self._link()
+        headers = {"Authorization": f"Bearer {self.token}", "Content-Type": kind, "User-Agent": f"{self.agent}/v0"}
+        try:
+            link.request(method, f"{path}?{urlencode(query)}", None if body is None else json.dumps(body), headers)
+            reply = link.getresponse()
+            text = reply.read().decode()
+        except (OSError, http.client.HTTPException) as error:
+            link.close()
+            raise ConnectionError(f"{method} {path}: {error!r}") from error
+        answer: Json = json.loads(text) if text.startswith("{") else {"message": text}
+        if reply.status >= 400:
+            raise ApiError(reply.status, answer.get("message", text))
+        return answer
+
+    def create(self, ref: Ref, meta: Json | None = None, **fields: Any) -> Json:
+        names = {key: value for key, value in (("name", ref.name), ("namespace", ref.namespace)) if value}
+        body = {"apiVersion": ref.api_version, "kind": ref.kind, "metadata": names | (meta or {}), **fields}
+        return self.call("POST", ref.collection, body)
+
+    def get(self, ref: Ref) -> Json | None:
+        try:
+            return self.call("GET", ref.path)
+        except ApiError as error:
+            if error.status == 404:
+                return None
+            raise
+
+    def meta(self, ref: Ref) -> Json:
+        """An object's metadata; empty if it does not exist."""
+        return dict((self.get(ref) or {}).get("metadata", {}))
+
+    def items(self, ref: Ref, **query: Any) -> list[Json]:
+        found = self.call("GET", ref.collection, **query)["items"]
+        return [{"apiVersion": ref.api_version, "kind": ref.kind} | item for item in found]
+
+    def merge(self, ref: Ref, patch: Json, subresource: str = "", **query: Any) -> Json:
+        return self.call("PATCH", ref.path + subresource, patch, "application/merge-patch+json", **query)
+
+    def delete(self, ref: Ref, **options: Any) -> Json:
+        return self.call("DELETE", ref.path, {"apiVersion": "v1", "kind": "DeleteOptions", **options})
+
+    def strip(self, ref: Ref, finalizer: str, **query: Any) -> Json:
+        """Remove one finalizer, and only from the object as it was just read."""
+        meta = self.call("GET", ref.path)["metadata"]
+        if finalizer not in meta.get("finalizers", []):
+            raise ApiError(409, f"{ref} has no finalizer {finalizer}")
+        at = f"/metadata/finalizers/{meta['finalizers'].index(finalizer)}"
+        patch = [
+            {"op": "test", "path": "/metadata/uid", "value": meta["uid"]},
+            {"op": "test", "path": at, "value": finalizer},
+            {"op": "remove", "path": at},
+        ]
+        return self.call("PATCH", ref.path, patch, "application/json-patch+json", **query)
+
+    def token_for(self, account: Ref, seconds: int = 86400) -> str:
+        answer = self.call("POST", account.path + "/token", {"spec": {"expirationSeconds": seconds}})
+        return str(answer["status"]["token"])
+
+
+def until(what: str, holds: Callable[[], T | None], seconds: float = 120) -> T:
+    """Poll until `holds` answers something true, and give that. An API or connection error counts as not yet."""
+    deadline, last = time.monotonic() + seconds, ""
+    while time.monotonic() < deadline:
+        try:
+            if answer := holds():
+                return answer
+        except (ApiError, OSError) as error:
+            last = f" (last error: {error})"
+        time.sleep(0.2)
+    raise TimeoutError(f"no {what} after {seconds:g} s{last}")

@@ -1,0 +1,101 @@
+"""A stand-in for a scheduler and one node's kubelet. No container runs: it only reports as if one did."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from datetime import UTC, datetime
+
+from dashboard.sandbox.kube import ApiError, Json, Kube, Ref
+
+NODE = "node-1"
+NODE_LABELS = {"kubernetes.io/hostname": NODE, "kubernetes.io/os": "linux"}
+_WAITING = {"broken": "CrashLoopBackOff", "missing": "ImagePullBackOff"}
+
+
+def now() -> str:
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+
+
+def is_ready(pod: Json) -> bool:
+    conditions = pod["status"].get("conditions", [])
+    ready = any(c["type"] == "Ready" and c["status"] == "True" for c in conditions)
+    return ready and "deletionTimestamp" not in pod["metadata"]
+
+
+def renew(kube: Kube, lease: Ref, holder: str, seconds: int) -> None:
+    spec = {"holderIdentity": holder, "leaseDurationSeconds": seconds, "renewTime": now()}
+    try:
+        kube.merge(lease, {"spec": spec})
+    except ApiError as error:
+        if error.status != 404:
+            raise
+        kube.create(lease, spec=spec)
+
+
+class Kubelet:
+    """A pod whose image is tagged `broken` crash-loops, one tagged `missing` cannot be pulled, and one whose
+    node selector fits no node is unschedulable. A deleted pod stops at once, unless its command is `sleep N`:
+    then it takes N seconds, whatever its grace period."""
+
+    def __init__(self, admin: Kube) -> None:
+        self._kube = admin.acting_as("kubelet")
+        self._stopping: dict[str, float] = {}
+        self._heartbeat = 0.0
+
+    def node(self, name: str, ready: str) -> Ref:
+        ref = Ref("v1", "Node", name)
+        reason = "KubeletReady" if ready == "True" else "NodeStatusUnknown"
+        condition = {"type": "Ready", "status": ready, "reason": reason, "lastHeartbeatTime": now()}
+        labels = NODE_LABELS | {"kubernetes.io/hostname": name}
+        self._kube.create(ref, {"labels": labels}, status={"conditions": [condition | {"lastTransitionTime": now()}]})
+        return ref
+
+    def tick(self, pods: list[Json]) -> None:
+        if time.monotonic() - self._heartbeat > 10:
+            renew(self._kube, Ref("coordination.k8s.io/v1", "Lease", NODE, "kube-node-lease"), NODE, 40)
+            self._heartbeat = time.monotonic()
+        for pod in pods:
+            with contextlib.suppress(ApiError):
+                node = pod["spec"].get("nodeName")
+                if "deletionTimestamp" in pod["metadata"]:
+                    if node == NODE:
+                        self._stop(pod)
+                elif pod["status"]["phase"] == "Pending" and (node == NODE or (not node and self._schedule(pod))):
+                    self._start(pod)
+
+    def _schedule(self, pod: Json) -> bool:
+        ref = Ref.of(pod)
+        if pod["spec"].get("nodeSelector", {}).items() <= NODE_LABELS.items():
+            binding = {"metadata": {"name": ref.name}, "target": {"kind": "Node", "name": NODE}}
+            self._kube.call("POST", ref.path + "/binding", binding)
+            return True
+        if not pod["status"].get("conditions"):
+            why = "0/1 nodes are available: 1 node(s) didn't match Pod's node affinity/selector."
+            condition = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": why}
+            self._kube.merge(ref, {"status": {"conditions": [condition]}}, "/status")
+        return False
+
+    def _start(self, pod: Json) -> None:
+        container = pod["spec"]["containers"][0]
+        trouble = _WAITING.get(container["image"].rpartition(":")[2])
+        state = {"waiting": {"reason": trouble}} if trouble else {"running": {"startedAt": now()}}
+        report = {"name": container["name"], "image": container["image"], "imageID": "", "state": state}
+        status = {
+            "phase": "Running",
+            "conditions": [{"type": "Ready", "status": str(not trouble), "lastTransitionTime": now()}],
+            "containerStatuses": [
+                report | {"ready": not trouble, "restartCount": 9 if trouble == "CrashLoopBackOff" else 0}
+            ],
+        }
+        self._kube.merge(Ref.of(pod), {"status": status}, "/status")
+
+    def _stop(self, pod: Json) -> None:
+        ref, meta = Ref.of(pod), pod["metadata"]
+        command = pod["spec"]["containers"][0].get("command", [])
+        linger = float(command[1]) if command[:1] == ["sleep"] else 0
+        asked = self._stopping.setdefault(meta["uid"], time.monotonic())
+        if meta["deletionGracePeriodSeconds"] and time.monotonic() - asked >= linger:
+            self._kube.merge(ref, {"status": {"phase": "Succeeded"}}, "/status")
+            self._kube.delete(ref, gracePeriodSeconds=0, preconditions={"uid": meta["uid"]})
+            del self._stopping[meta["uid"]]

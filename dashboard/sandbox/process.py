@@ -1,0 +1,117 @@
+"""Child processes that never outlive their parent."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import random
+import signal
+import socket
+import subprocess
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+_handed_out: set[int] = set()
+
+
+def free_port() -> int:
+    """A port below the ephemeral range, so that no outgoing connection takes it while its server restarts."""
+    while True:
+        port = random.SystemRandom().randrange(15000, 32000)
+        with socket.socket() as probe, contextlib.suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            if port not in _handed_out:
+                _handed_out.add(port)
+                return port
+
+
+class Process:
+    """One command, in a process group of its own, that can be stopped, frozen and started again."""
+
+    def __init__(
+        self,
+        command: Sequence[str | Path],
+        log: Path,
+        *,
+        cwd: Path | None = None,
+        env: Mapping[str, str] | None = None,
+        user: int | None = None,
+    ) -> None:
+        self.command, self.log, self.cwd, self.env, self.user = [str(word) for word in command], log, cwd, env, user
+        self._child: subprocess.Popen[bytes] | None = None
+        self._reaper: subprocess.Popen[bytes] | None = None
+
+    @property
+    def pid(self) -> int:
+        if self._child is None:
+            raise ProcessLookupError(f"{self.command[0]} was never started")
+        return self._child.pid
+
+    @property
+    def running(self) -> bool:
+        return self._child is not None and self._child.poll() is None
+
+    @property
+    def returncode(self) -> int | None:
+        return self._child.poll() if self._child else None
+
+    def output(self) -> str:
+        """All that it has printed, over every start."""
+        return self.log.read_text(errors="replace") if self.log.exists() else ""
+
+    def start(self) -> Process:
+        self.kill()
+        with self.log.open("ab") as log:
+            self._child = subprocess.Popen(
+                self.command,
+                cwd=self.cwd,
+                env=self.env,
+                user=self.user,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+        # The kernel closes this pipe however we end, kill -9 included. PR_SET_PDEATHSIG would not do:
+        # it fires when the starting *thread* ends, misses grandchildren, and exists only on Linux.
+        self._reaper = subprocess.Popen(
+            ["/bin/sh", "-c", 'read _; kill -s KILL -- "-$0"', str(self._child.pid)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+        return self
+
+    def wait(self, seconds: float) -> int | None:
+        """Its exit code, or None if it is still running after that long."""
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            return self._child.wait(seconds) if self._child else None
+        return None
+
+    def stop(self, seconds: float = 30, how: signal.Signals = signal.SIGTERM) -> int | None:
+        """Ask it to end, and kill it if it does not. Gives its exit code."""
+        if self.running:
+            self.thaw()
+            os.kill(self.pid, how)
+            self.wait(seconds)
+        self.kill()
+        return self.returncode
+
+    def kill(self) -> None:
+        if self._child and self._reaper:
+            self._signal(signal.SIGKILL)
+            self._child.wait()
+            self._reaper.kill()
+            self._reaper.communicate()
+            self._reaper = None
+
+    def freeze(self) -> None:
+        self._signal(signal.SIGSTOP)
+
+    def thaw(self) -> None:
+        self._signal(signal.SIGCONT)
+
+    def _signal(self, number: signal.Signals) -> None:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self.pid, number)
