@@ -10,6 +10,8 @@ from msgspec import Struct, field
 Risk = Literal["low", "medium", "high"]
 Severity = Literal["warning", "critical"]
 
+INTERNAL_FIELD = "stated"  # set by the loader, and no key of the file
+
 
 class Section(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """Wherever a field is a list of patterns, they are shell globs, any one may match, and none means all."""
@@ -54,6 +56,10 @@ class Receiver(Section, frozen=True, kw_only=True):
     def __repr__(self) -> str:
         return f"Receiver({self.name!r})"
 
+    def __rich_repr__(self) -> list[tuple[str, str]]:
+        # msgspec's own would show every field in Rich's tracebacks.
+        return [("name", self.name)]
+
 
 class Route(Section, frozen=True, kw_only=True):
     receivers: tuple[str, ...]
@@ -85,6 +91,7 @@ class CatalogEntry(Section, frozen=True, kw_only=True):
 
     finalizer: str  # a pattern
     groups: tuple[str, ...] = ()  # patterns of API groups, where one string means several controllers
+    kinds: tuple[str, ...] = ()
     owner: str = ""
     guards: str = ""
     abandons: str = ""
@@ -94,6 +101,7 @@ class CatalogEntry(Section, frozen=True, kw_only=True):
     runs: Literal["workload", "control-plane", "outside", "shared"] = "workload"
     controllers: tuple[str, ...] = ()  # patterns of its usual workloads' names: a hint
     workload: str = ""  # NAMESPACE/NAME: a user's word on which workload it is, which settles it
+    stated: frozenset[str] | None = None  # the keys that the config file gave: the rest are the built-in entry's
 
 
 class Retention(Section, frozen=True, kw_only=True):
