@@ -1,12 +1,123 @@
+"""People, their credentials, and the record of what they did."""
+
+from __future__ import annotations
+
+import json
+from functools import cached_property
+from typing import Any
+
 from django.contrib.auth.models import AbstractUser
 from django.db import models
+from django.utils import timezone
+
+from dashboard.accounts.scope import Scope, ScopedQuerySet, Viewer
+
+SSO_PREFIX = "sso:"  # a local name cannot hold a colon, so no claim can name a local account
 
 
 class Role(models.TextChoices):
+    """Each may do all that those before it may."""
+
     VIEWER = "viewer"
     OPERATOR = "operator"
     ADMIN = "admin"
 
 
+def covers(held: str, needed: str) -> bool:
+    return held in Role.values and Role.values.index(held) >= Role.values.index(needed)
+
+
 class User(AbstractUser):
-    role = models.CharField(max_length=10, choices=Role.choices, default=Role.VIEWER)
+    # Empty once the identity provider no longer puts the user in a mapped group.
+    role = models.CharField(max_length=10, choices=Role.choices, default=Role.VIEWER, blank=True)
+    # As the provider last stated them: for teams, and for impersonation. Empty for a local account.
+    sso_username = models.TextField(blank=True)
+    sso_groups = models.JSONField(default=list, blank=True)
+    session_epoch = models.IntegerField(default=0)
+
+    ceiling: str = Role.ADMIN  # of this request: a token may carry less than its owner's role
+
+    @property
+    def is_sso(self) -> bool:
+        return self.username.startswith(SSO_PREFIX)
+
+    @property
+    def signs_in_by(self) -> str:
+        if self.is_sso:
+            return "single sign-on"
+        return "password" if self.password and self.has_usable_password() else "link"
+
+    def can(self, role: str) -> bool:
+        return self.is_active and covers(self.role, role) and covers(self.ceiling, role)
+
+    def _get_session_auth_hash(self, secret: str | None = None) -> str:
+        """Raising the epoch ends every session, as a change of password does."""
+        return f"{super()._get_session_auth_hash(secret)}.{self.session_epoch}"  # type: ignore[misc]
+
+
+class Token(models.Model):
+    user = models.ForeignKey(User, models.CASCADE, related_name="tokens")
+    name = models.CharField(max_length=100, blank=True)
+    role = models.CharField(max_length=10, choices=Role.choices)  # the most that it may do
+    digest = models.CharField(max_length=64, unique=True)
+    hint = models.CharField(max_length=12)  # its first characters, to tell it from the others
+    created = models.DateTimeField(default=timezone.now)
+    expires = models.DateTimeField()
+    used = models.DateTimeField(null=True)
+    revoked = models.DateTimeField(null=True)
+
+    @property
+    def state(self) -> str:
+        if self.revoked:
+            return "revoked"
+        return "expired" if self.expires <= timezone.now() else "active"
+
+
+class SignInLink(models.Model):
+    """Deleted when it is used."""
+
+    user = models.ForeignKey(User, models.CASCADE, related_name="links")
+    digest = models.CharField(max_length=64, unique=True)
+    expires = models.DateTimeField()
+
+
+class AuditQuerySet(ScopedQuerySet["AuditEntry"]):
+    cluster_field = "cluster"
+
+    def condition(self, scope: Scope, user: Viewer) -> models.Q:
+        """Entries about no cluster (sign-ins, tokens, roles) belong to no team: one sees only one's own."""
+        own = models.Q(cluster="", actor=user.get_username())
+        return (super().condition(scope, user) & ~models.Q(cluster="")) | own
+
+
+class AuditEntry(models.Model):
+    """Holds names, not foreign keys, so that it outlives the user, the plan and the object. Write with `audit.record`."""
+
+    id = models.BigIntegerField(primary_key=True)  # 1, 2, 3…, so that a gap shows and the chain cannot fork
+    at = models.DateTimeField()
+    action = models.TextField()
+    actor = models.TextField(blank=True)  # empty: Limbo itself, the command line, or someone not signed in
+    role = models.TextField(blank=True)
+    address = models.TextField(blank=True)
+    via = models.TextField(blank=True)  # browser, token 7, command line
+    cluster = models.TextField(blank=True)
+    scope = models.TextField(blank=True)
+    object = models.TextField(blank=True)
+    plan = models.BigIntegerField(null=True)
+    reason = models.TextField(blank=True)
+    outcome = models.TextField(blank=True)
+    body = models.TextField()  # JSON as text: jsonb would respell numbers, and so change the hash
+    previous = models.CharField(max_length=64)
+    hash = models.CharField(max_length=64)
+
+    objects = AuditQuerySet.as_manager()
+
+    class Meta:
+        indexes = [
+            models.Index(fields=["plan"], name="audit_by_plan"),
+            models.Index(fields=["action", "id"], name="audit_by_action"),
+        ]
+
+    @cached_property
+    def data(self) -> dict[str, Any]:
+        return dict(json.loads(self.body))

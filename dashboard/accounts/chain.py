@@ -1,0 +1,82 @@
+"""The audit log's hash chain, and the public form of an entry, from which anyone can compute it again."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import UTC
+from typing import Any
+
+from dashboard.accounts.models import AuditEntry
+
+GENESIS = "0" * 64
+
+
+def canonical(value: object) -> str:
+    return json.dumps(value, sort_keys=True, separators=(",", ":"))
+
+
+def entry_json(entry: AuditEntry) -> dict[str, Any]:
+    return {
+        "id": entry.id,
+        "at": entry.at.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
+        "action": entry.action,
+        "actor": entry.actor,
+        "role": entry.role,
+        "address": entry.address,
+        "via": entry.via,
+        "cluster": entry.cluster,
+        "namespace": entry.scope,
+        "object": entry.object,
+        "plan": entry.plan,
+        "reason": entry.reason,
+        "outcome": entry.outcome,
+        "data": entry.data,
+        "previous": entry.previous,
+        "hash": entry.hash,
+    }
+
+
+def digest(entry: dict[str, Any]) -> str:
+    return hashlib.sha256(canonical({key: entry[key] for key in entry if key != "hash"}).encode()).hexdigest()
+
+
+class BrokenChain(Exception):
+    def __init__(self, entry: int, fault: str) -> None:
+        super().__init__(f"Entry {entry} {fault}.")
+        self.entry = entry
+
+
+@dataclass(frozen=True)
+class Head:
+    count: int = 0
+    hash: str = GENESIS
+
+
+def verify(entries: Iterable[dict[str, Any]], anchor: Head | None = None) -> Head:
+    """Takes the whole log, oldest first. `anchor` is a head noted earlier, which the log must still pass through."""
+    head = Head()
+    for entry in entries:
+        number = head.count + 1
+        if entry.get("id") != number:
+            raise BrokenChain(number, f"is missing: the next one is {entry.get('id')!r}")
+        if entry.get("hash") != digest(entry):
+            raise BrokenChain(number, "was altered: its content does not match its hash")
+        if entry.get("previous") != head.hash:
+            raise BrokenChain(number, "does not follow from the entry before it: one of the two was replaced")
+        head = Head(number, entry["hash"])
+        if anchor and anchor.count == number and anchor != head:
+            raise BrokenChain(number, "does not have the anchor's hash: the log was rewritten at or before it")
+    if anchor and head.count < anchor.count:
+        raise BrokenChain(head.count + 1, f"is missing: the log once reached entry {anchor.count}")
+    return head
+
+
+def stored(after: int = 0) -> Iterable[dict[str, Any]]:
+    for entry in AuditEntry.objects.filter(id__gt=after).order_by("id").iterator(500):
+        try:
+            yield entry_json(entry)
+        except (AttributeError, TypeError, ValueError):
+            raise BrokenChain(entry.id, "was altered: it can no longer be read") from None

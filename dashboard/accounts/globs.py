@@ -1,0 +1,36 @@
+"""Shell patterns as SQL conditions that agree with `fnmatchcase`, on SQLite and on PostgreSQL."""
+
+from __future__ import annotations
+
+import re
+import string
+from fnmatch import fnmatchcase
+
+from django.db.models import Q
+
+PIECE = re.compile(r"\[(?:!\]?+|\]?+)[^\]]*\]|.", re.DOTALL)
+NEVER = Q(pk__in=[])
+
+
+def matches(patterns: tuple[str, ...], name: str) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in patterns)
+
+
+def condition(field: str, patterns: tuple[str, ...]) -> Q:
+    """Not LIKE, which ignores case on SQLite."""
+    plain = [pattern for pattern in patterns if not set(pattern) & set("*?[")]
+    found = Q(**{f"{field}__in": plain})
+    for pattern in patterns:
+        if pattern not in plain:
+            found |= Q(**{f"{field}__regex": "^" + "".join(map(_regex, PIECE.findall(pattern))) + "$"})
+    return found
+
+
+def _regex(piece: str) -> str:
+    if piece in ("*", "?"):
+        return ".*" if piece == "*" else "."
+    if len(piece) == 1:
+        return re.escape(piece)
+    # The three dialects disagree about ranges and escapes in a class, so its members are spelled out.
+    members = "".join(re.escape(char) for char in sorted({*string.printable, *piece}) if fnmatchcase(char, piece))
+    return f"[{members}]" if members else "(?!.?)"

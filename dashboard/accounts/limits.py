@@ -1,0 +1,49 @@
+"""Rate limits. Each web process counts for itself, in memory, so that a refusal needs no database."""
+
+from __future__ import annotations
+
+import math
+import threading
+import time
+from collections import OrderedDict
+
+from django.conf import settings
+
+REMEMBERED = 10_000  # callers a limit; the one that was quiet for longest is forgotten first
+
+
+class TooManyRequests(Exception):
+    def __init__(self, message: str, retry_after: int) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+
+
+class Limit:
+    """A token bucket that holds a minute's allowance."""
+
+    def __init__(self, setting: str, what: str) -> None:
+        self.setting, self.what = setting, what
+        self._buckets: OrderedDict[object, tuple[float, float]] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def spend(self, caller: object) -> None:
+        if not (allowance := getattr(settings, self.setting)):
+            return
+        with self._lock:
+            now = time.monotonic()
+            left, then = self._buckets.pop(caller, (allowance, now))
+            left = min(allowance, left + (now - then) * allowance / 60)
+            self._buckets[caller] = (left - 1 if left >= 1 else left, now)
+            if len(self._buckets) > REMEMBERED:
+                self._buckets.popitem(last=False)
+        if left < 1:
+            wait = math.ceil((1 - left) * 60 / allowance)
+            message = f"Too many {self.what}: the limit is {allowance} a minute ({self.setting}). Retry in {wait} s."
+            raise TooManyRequests(message, wait)
+
+
+BY_USER = Limit("LIMBO_RATE_USER", "requests from this user")
+BY_ADDRESS = Limit("LIMBO_RATE_ADDRESS", "requests from this address")
+SIGN_INS = Limit("LIMBO_RATE_SIGN_IN", "sign-in attempts from this address")
+# A refusal is written to a log that is never pruned, so nobody may cause them at the speed of ordinary requests.
+REFUSALS = Limit("LIMBO_RATE_REFUSED", "refused requests from this user")

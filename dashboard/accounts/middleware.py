@@ -1,0 +1,48 @@
+"""What every request passes: the limit for its address on the way in, the browser's policies on the way out."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from django.http import HttpRequest, HttpResponse, JsonResponse
+
+from dashboard.accounts import limits
+from dashboard.accounts.addresses import address_of
+
+HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; font-src 'self'; "
+        "connect-src 'self'; form-action 'self'; frame-ancestors 'none'; base-uri 'none'"
+    ),
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Permissions-Policy": "camera=(), geolocation=(), microphone=()",
+    "Cache-Control": "no-store",
+}
+PROBES = ("/healthz", "/readyz")  # a flood through the same proxy must not get the process restarted
+
+
+class ProtectionMiddleware:
+    def __init__(self, get_response: Callable[[HttpRequest], HttpResponse]) -> None:
+        self.get_response = get_response
+
+    def __call__(self, request: HttpRequest) -> HttpResponse:
+        try:
+            if request.path_info not in PROBES:
+                limits.BY_ADDRESS.spend(address_of(request))
+        except limits.TooManyRequests as error:
+            response = too_many(request, error)
+        else:
+            response = self.get_response(request)
+        for name, value in HEADERS.items():
+            response.headers.setdefault(name, value)
+        return response
+
+    def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:
+        return too_many(request, error) if isinstance(error, limits.TooManyRequests) else None
+
+
+def too_many(request: HttpRequest, error: limits.TooManyRequests) -> HttpResponse:
+    headers = {"Retry-After": str(error.retry_after)}
+    if request.path_info.startswith("/api/v1/"):
+        return JsonResponse({"detail": str(error)}, status=429, headers=headers)
+    return HttpResponse(f"{error}\n", status=429, headers=headers, content_type="text/plain; charset=utf-8")
