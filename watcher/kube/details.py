@@ -1,4 +1,4 @@
-"""What diagnosis asks of a live cluster beyond its records. Nothing here changes the cluster, or raises."""
+"""What diagnosis asks of a live cluster beyond its records. Nothing here changes the cluster."""
 
 from __future__ import annotations
 
@@ -7,7 +7,8 @@ from collections.abc import Callable, Mapping
 from typing import TypeVar
 
 from watcher import kinds
-from watcher.kube.client import MERGE_PATCH, PATIENCE, Client
+from watcher.kube.client import JSON, MERGE_PATCH, PATIENCE, Client
+from watcher.kube.decode import record_of
 from watcher.kube.discovery import versions_of
 from watcher.kube.errors import ApiError, KubeError
 from watcher.records import Access, DryRun, Json, Kind, Record, Resource
@@ -39,7 +40,25 @@ def in_any_version(resource: Resource, read: Callable[[Resource, float], T]) -> 
     raise next(error for error in failures if error.status != 429)
 
 
+def read_metadata(client: Client, resource: Resource, namespace: str | None, name: str) -> Record | None:
+    """One object's Record as it is now, without fetching a Secret's data. None if there is no such object."""
+
+    def read(served: Resource, patience: float) -> Record:
+        wanted = JSON if served.key in kinds.DETAILED else _METADATA_ONLY
+        obj = client.request("GET", served.path(namespace, name), accept=wanted, patience=patience)
+        return record_of(obj | {"apiVersion": served.api_version, "kind": served.kind})
+
+    try:
+        return in_any_version(resource, read)
+    except ApiError as error:
+        if error.status == 404:
+            return None
+        raise
+
+
 class Details:
+    """Its methods never raise: what cannot be read is None."""
+
     def __init__(self, client: Client, resources: Mapping[Kind, Resource], dry_runs: bool) -> None:
         self._client, self._resources, self._dry_runs = client, resources, dry_runs
 
@@ -51,7 +70,14 @@ class Details:
             return None
 
         def read(served: Resource, patience: float) -> list[Json]:
-            return self._client.list(served, namespace, labels=labels, fields=fields, patience=patience)
+            try:
+                return self._client.list(served, namespace, labels=labels, fields=fields, patience=patience)
+            except ApiError as error:
+                # One may get what one may not list, such as one's own namespace.
+                named = re.fullmatch(r"metadata\.name=([^,\\]+)", fields)
+                if error.status != 403 or not named or labels or (served.namespaced and not namespace):
+                    raise
+                return list(filter(None, [self._client.get(served, namespace, named[1])]))
 
         try:
             return in_any_version(resource, read)
@@ -109,7 +135,7 @@ class Details:
         body: Json
         if finalizer is None:
             # A DELETE that has a body ignores its query, so the dry run must be asked for here.
-            method, content_type = "DELETE", "application/json"
+            method, content_type = "DELETE", JSON
             body = {"dryRun": ["All"], "preconditions": {"uid": record.uid}}
         else:
             method, content_type = "PATCH", MERGE_PATCH

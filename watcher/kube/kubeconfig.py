@@ -125,9 +125,9 @@ def context_names(kubeconfig: str | None) -> list[str]:
 
 
 def _paths(kubeconfig: str | None) -> list[Path]:
-    """A file that the caller names must exist; of KUBECONFIG's, one is enough."""
+    """Every file that the caller names must exist; of KUBECONFIG's, one is enough."""
     if kubeconfig:
-        return [_absolute(kubeconfig)]
+        return [_absolute(part) for part in kubeconfig.split(os.pathsep) if part]
     listed = [_absolute(part) for part in os.environ.get("KUBECONFIG", "").split(os.pathsep) if part]
     found = [path for path in listed or [_absolute("~/.kube/config")] if os.path.exists(path)]
     if listed and not found:

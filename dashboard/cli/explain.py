@@ -1,0 +1,79 @@
+"""`limbo explain`."""
+
+from __future__ import annotations
+
+import shlex
+from typing import Annotated
+
+import typer
+
+from dashboard.cli import completion, options, terminal
+from dashboard.cli.listing import ListedCluster
+from dashboard.cli.names import resolve_object, split_target
+from dashboard.cli.options import Format
+from dashboard.cli.output import document, exit_code, print_document
+from dashboard.cli.session import Session
+from dashboard.diagnosis import kubectl
+from dashboard.diagnosis.types import Diagnosis
+from watcher.records import Record
+
+Target = Annotated[
+    list[str],
+    typer.Argument(
+        metavar="KIND/NAME",
+        help="As kubectl takes it: ns/staging, pvc data, Deployment.apps/web.",
+        autocompletion=completion.targets,
+    ),
+]
+
+
+def explain(
+    target: Target,
+    namespace: options.Namespace = None,
+    kubeconfig: options.Kubeconfig = None,
+    context: options.Context = None,
+    stuck_after: options.StuckAfter = None,
+    config: options.ConfigFile = None,
+    output: options.Output = Format.TABLE,
+    verbose: options.Verbose = False,
+    quiet: options.Quiet = False,
+) -> None:
+    """Say why one object is not going away, and what to do about it.
+
+    Exits with 0 if all is well, 1 if it is stuck or left over, 2 on an error, and 3 if nothing was found but some
+    kinds could not be read.
+    """
+    from dashboard.diagnosis.engine import Engine  # help and completion load this module too
+
+    with terminal.failures_reported():
+        split_target(target)  # a slip should not have to wait for the cluster
+        session = Session.open(kubeconfig, context, namespace, stuck_after, config, quiet)
+        record = resolve_object(session.client, session.discovery, target, session.namespace)
+        cluster = session.read(record.ref.scope).including(record)
+        with terminal.progress("Diagnosing", quiet, logged=False):
+            diagnosis = Engine(cluster, session.config).diagnose(record)
+        found = [diagnosis] if diagnosis else []
+        if output == Format.TABLE:
+            _show(session, cluster, record, diagnosis, verbose)
+        else:
+            print_document(document(cluster.name, found, cluster.blind_spots()), output)
+        raise typer.Exit(exit_code(found, cluster.blind_spots()))
+
+
+def _show(session: Session, cluster: ListedCluster, record: Record, diagnosis: Diagnosis | None, verbose: bool) -> None:
+    # Rich takes a while to import, and JSON does not need it.
+    from dashboard.cli.page import Page
+    from dashboard.cli.tree import Style, named, plain
+
+    page = Page(Style(cluster.now, session.flags, verbose))
+    page.blind_spots(cluster.blind_spots())
+    if diagnosis:
+        page.finding(diagnosis)
+    else:
+        page.add(named(record.ref).append(" is not being deleted, and was not found to be left over."))
+        if record.finalizers:
+            page.add(plain(f"Its deletion would wait for: {', '.join(record.finalizers)}"), 2)
+        page.add("To see whether deleting it would hang:", 2)
+        place = ["-n", record.namespace] if record.namespace else []
+        page.command(shlex.join(["limbo", "preflight", kubectl.target(record.ref), *place]))
+    page.show()

@@ -1,0 +1,86 @@
+"""`limbo scan`."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from dashboard.cli import options, terminal
+from dashboard.cli.listing import ListedCluster
+from dashboard.cli.names import no_such_namespace
+from dashboard.cli.options import Format
+from dashboard.cli.output import document, exit_code, print_document
+from dashboard.cli.session import Session
+from dashboard.cli.survey import FORBIDDEN
+from dashboard.diagnosis.types import Diagnosis, State
+from watcher import kinds
+
+
+def scan(
+    namespace: options.Namespace = None,
+    everywhere: Annotated[bool, typer.Option("--all-namespaces", "-A", help="The default; overrides -n.")] = False,
+    kubeconfig: options.Kubeconfig = None,
+    context: options.Context = None,
+    stuck_after: options.StuckAfter = None,
+    config: options.ConfigFile = None,
+    output: options.Output = Format.TABLE,
+    verbose: options.Verbose = False,
+    quiet: options.Quiet = False,
+) -> None:
+    """Find everything that is failing to delete, and say why.
+
+    Exits with 0 if all is well, 1 if something is stuck or left over, 2 on an error, and 3 if nothing was found
+    but some kinds could not be read.
+    """
+    from dashboard.diagnosis.engine import Engine  # help and completion load this module too
+
+    with terminal.failures_reported():
+        session = Session.open(kubeconfig, context, None if everywhere else namespace, stuck_after, config, quiet)
+        cluster = session.read()
+        _check_namespace(cluster, session.asked_namespace)
+        with terminal.progress("Diagnosing", quiet, logged=False):
+            found = Engine(cluster, session.config).everything(session.asked_namespace)
+        found = sorted(found, key=lambda each: (each.since, str(each.object), each.object.uid))
+        if output == Format.TABLE:
+            _show(session, cluster, found, verbose)
+        else:
+            print_document(document(cluster.name, found, cluster.blind_spots()), output)
+        raise typer.Exit(exit_code(found, cluster.blind_spots()))
+
+
+def _check_namespace(cluster: ListedCluster, namespace: str | None) -> None:
+    """A misspelt namespace must not scan clean. One that was forced away still has its stranded objects."""
+    if namespace and cluster.sees(kinds.NAMESPACE):
+        known = [record.name for record in cluster.records(kinds.NAMESPACE)]
+        if namespace not in known and not cluster.records(namespace=namespace):
+            raise no_such_namespace(namespace, known)
+
+
+def _show(session: Session, cluster: ListedCluster, found: Sequence[Diagnosis], verbose: bool) -> None:
+    # Rich takes a while to import, and JSON does not need it.
+    from dashboard.cli.page import Page, counted
+    from dashboard.cli.tree import Style, plain
+
+    page = Page(Style(cluster.now, session.flags, verbose))
+    incidents = page.incidents(found)
+    page.under_way(found)
+    page.blind_spots(cluster.blind_spots())
+    states, scope = Counter(each.state for each in found), session.asked_namespace
+    blind = [spot for spot in cluster.blind_spots() if not spot.excluded]
+    place = f"namespace {scope} of {cluster.name}" if scope else cluster.name
+    if incidents:
+        words = ((State.STUCK, "stuck"), (State.LEFTOVER, "left over"))
+        tally = " and ".join(f"{states[state]:,} {word}" for state, word in words if states[state])
+        page.add(plain(f"{counted(len(incidents), 'incident')} in {place}: {tally}.", "bold"))
+    elif blind:
+        said = f"Nothing that could be read in {place} is stuck or left over, but {counted(len(blind), 'kind')}"
+        page.add(plain(f"{said} could not be read.", "bold yellow"))
+    else:
+        read = counted(len(cluster.records(namespace=scope)), "object")
+        page.add(plain(f"Nothing is stuck or left over among the {read} in {place}.", "bold green"))
+    if not scope and any(spot.reason == FORBIDDEN and spot.resource == "pods" for spot in blind):
+        page.add("If your rights are in one namespace, name it with -n.")
+    page.show()
