@@ -3,10 +3,11 @@
 from ninja import NinjaAPI
 
 from dashboard.accounts.api import router as accounts
+from dashboard.accounts.auth import TokenAuth
 from dashboard.alerts.api import router as alerts
 from dashboard.findings.api import router as findings
 from dashboard.remediation.api import router as remediation
 
-api = NinjaAPI(title="Limbo", version="1", urls_namespace="api")
+api = NinjaAPI(title="Limbo", version="1", urls_namespace="api", auth=TokenAuth())
 for router in (findings, remediation, alerts, accounts):
     api.add_router("", router)

@@ -5,11 +5,13 @@ from __future__ import annotations
 from functools import cache
 
 from django.conf import settings
+from django.urls import get_script_prefix, reverse
 from msgspec.structs import replace
 
 from dashboard.config.durations import parse_duration
 from dashboard.config.load import load_config
 from dashboard.config.schema import ClusterConfig, Config, Receiver
+from dashboard.server.errors import StartError
 from watcher.kube.client import Client
 from watcher.kube.credentials import Credentials
 
@@ -21,7 +23,10 @@ def config() -> Config:
     """Its `clusters` are only those that the file names: see `clusters`."""
     loaded = load_config(settings.LIMBO_CONFIG or None)
     if settings.LIMBO_STUCK_AFTER:
-        loaded = replace(loaded, stuck_after=parse_duration(settings.LIMBO_STUCK_AFTER))
+        try:
+            loaded = replace(loaded, stuck_after=parse_duration(settings.LIMBO_STUCK_AFTER))
+        except ValueError as error:
+            raise StartError(f"--stuck-after (LIMBO_STUCK_AFTER): {error}") from None
     if url := settings.LIMBO_ALERT_WEBHOOK:
         hook = Receiver(name=FLAG_RECEIVER, type="webhook", url=url, secret=settings.LIMBO_ALERT_WEBHOOK_SECRET)
         loaded = replace(loaded, alerts=replace(loaded.alerts, receivers=(*loaded.alerts.receivers, hook)))
@@ -58,6 +63,11 @@ def credentials(cluster: str) -> Credentials:
 def client(cluster: str) -> Client:
     """For reading."""
     return Client(credentials(cluster))
+
+
+def link(name: str, *args: object) -> str:
+    """A page's whole address. Outside a request `reverse` knows neither the host nor the URL prefix."""
+    return f"{settings.LIMBO_URL}/{reverse(name, args=args).removeprefix(get_script_prefix())}"
 
 
 def forget() -> None:

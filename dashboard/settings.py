@@ -1,31 +1,48 @@
 """Django's settings, from LIMBO_* variables. The commands' flags set those variables before this is read."""
 
+import socket
 from pathlib import Path
-
-import environ
-import platformdirs
+from typing import Any
 
 from dashboard.accounts.settings import *  # noqa: F403
 from dashboard.accounts.settings import ACCOUNT_APPS, ACCOUNT_MIDDLEWARE
+from dashboard.server import datadir, logs, variables
 
-env = environ.Env()
 PACKAGE = Path(__file__).resolve().parent
 
-LIMBO_DATA_DIR = Path(env.str("LIMBO_DATA_DIR", platformdirs.user_data_dir("limbo")))
-LIMBO_CONFIG = env.str("LIMBO_CONFIG", "")
-LIMBO_KUBECONFIG = env.str("LIMBO_KUBECONFIG", "")
-LIMBO_CONTEXT = env.list("LIMBO_CONTEXT", default=[])
-LIMBO_STUCK_AFTER = env.str("LIMBO_STUCK_AFTER", "")
-LIMBO_REMEDIATION = env.bool("LIMBO_REMEDIATION", False)
-LIMBO_APPROVAL = env.str("LIMBO_APPROVAL", "high")
-LIMBO_ALERT_WEBHOOK = env.str("LIMBO_ALERT_WEBHOOK", "")
-LIMBO_ALERT_WEBHOOK_SECRET = env.str("LIMBO_ALERT_WEBHOOK_SECRET", "")
-LIMBO_URL = env.str("LIMBO_URL", "http://127.0.0.1:8000").rstrip("/")  # as browsers reach it, prefix included
-REDIS_URL = env.str("REDIS_URL", "")
+LIMBO_DATA_DIR = datadir.locate()
+LIMBO_CONFIG = variables.text("LIMBO_CONFIG")
+LIMBO_KUBECONFIG = variables.text("LIMBO_KUBECONFIG")
+LIMBO_CONTEXT = variables.words("LIMBO_CONTEXT")
+LIMBO_STUCK_AFTER = variables.text("LIMBO_STUCK_AFTER")
+LIMBO_REMEDIATION = variables.switch("LIMBO_REMEDIATION")
+LIMBO_APPROVAL = variables.choice("LIMBO_APPROVAL", ("high", "always", "never"))
+LIMBO_ALERT_WEBHOOK = variables.address("LIMBO_ALERT_WEBHOOK", ("http", "https"), "https://hooks.example.com/limbo")
+LIMBO_ALERT_WEBHOOK_SECRET = variables.text("LIMBO_ALERT_WEBHOOK_SECRET")
+LIMBO_METRICS_TOKEN = variables.text("LIMBO_METRICS_TOKEN")
+LIMBO_MAX_REQUEST_BYTES = variables.number("LIMBO_MAX_REQUEST_BYTES", 16 * 1024 * 1024, least=1024)
+LIMBO_MAX_SOCKETS = variables.number("LIMBO_MAX_SOCKETS", 500)
+REDIS_URL = variables.address("REDIS_URL", ("redis", "rediss"), "redis://:PASSWORD@HOST:6379/0")
 
-SECRET_KEY = env.str("LIMBO_SECRET_KEY", "")
-DEBUG = env.bool("LIMBO_DEBUG", False)
-ALLOWED_HOSTS = ["127.0.0.1", "localhost"]
+_site = variables.site(datadir.remembered_url(LIMBO_DATA_DIR))
+LIMBO_URL = _site.geturl()  # as browsers reach it, prefix included
+FORCE_SCRIPT_NAME = _site.path or None
+CSRF_TRUSTED_ORIGINS = [f"{_site.scheme}://{_site.netloc}"]
+ALLOWED_HOSTS = [
+    "127.0.0.1",
+    "localhost",
+    "[::1]",
+    socket.gethostname(),
+    *(f"[{host}]" if ":" in host else host for host in (_site.hostname or "", *variables.words("LIMBO_ALLOWED_HOSTS"))),
+]
+
+SECRET_KEY = variables.text("LIMBO_SECRET_KEY") or datadir.secret_key(LIMBO_DATA_DIR)
+DEBUG = variables.switch("LIMBO_DEBUG")
+LOGGING = logs.configuration(
+    variables.choice("LIMBO_LOG_FORMAT", ("text", "json")),
+    variables.choice("LIMBO_LOG_LEVEL", ("info", "debug", "warning", "error")),
+)
+DATA_UPLOAD_MAX_MEMORY_SIZE = FILE_UPLOAD_MAX_MEMORY_SIZE = LIMBO_MAX_REQUEST_BYTES
 USE_TZ = True
 TIME_ZONE = "UTC"
 USE_I18N = False
@@ -74,25 +91,45 @@ TEMPLATES = [
         },
     }
 ]
-STATIC_URL = "static/"
+STATIC_URL = f"{_site.path}/static/"
 STATICFILES_DIRS = [PACKAGE / "static"]
 WHITENOISE_USE_FINDERS = True
 
-if env.str("DATABASE_URL", ""):
-    DATABASES = {"default": env.db("DATABASE_URL")}
-else:
-    DATABASES = {
-        "default": {
-            "ENGINE": "django.db.backends.sqlite3",
-            "NAME": LIMBO_DATA_DIR / "limbo.sqlite3",
-            "OPTIONS": {
-                "transaction_mode": "IMMEDIATE",
-                "timeout": 30,
-                "init_command": "PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL",
-            },
-        }
+DATABASES = {
+    "default": variables.postgresql()
+    or {
+        "ENGINE": "django.db.backends.sqlite3",
+        "NAME": datadir.database(LIMBO_DATA_DIR),
+        "OPTIONS": {
+            "transaction_mode": "IMMEDIATE",
+            "timeout": 30,
+            # Without a size limit, the journal stays as large as the first sync made it.
+            "init_command": "PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL; PRAGMA journal_size_limit=33554432",
+        },
     }
+}
 
-CHANNEL_LAYERS = {"default": {"BACKEND": "channels.layers.InMemoryChannelLayer"}}
 CELERY_BROKER_URL = REDIS_URL or "memory://"
 CELERY_TASK_IGNORE_RESULT = True
+CELERY_TASK_DEFAULT_QUEUE = "limbo"
+CELERY_WORKER_ENABLE_REMOTE_CONTROL = False
+CELERY_BROKER_CONNECTION_RETRY_ON_STARTUP = True
+CELERY_BROKER_CONNECTION_MAX_RETRIES = None
+CELERY_WORKER_CANCEL_LONG_RUNNING_TASKS_ON_CONNECTION_LOSS = False
+# Threads acknowledge late, so a bounded prefetch leaves tasks waiting while threads are free.
+CELERY_WORKER_PREFETCH_MULTIPLIER = 0
+# Once more, for a connection that has gone stale; after that a sweep does the work.
+CELERY_TASK_PUBLISH_RETRY_POLICY = {"max_retries": 1, "interval_start": 0, "interval_step": 0}
+CELERY_BROKER_TRANSPORT_OPTIONS: dict[str, Any]
+CHANNEL_LAYERS: dict[str, Any]
+if REDIS_URL:
+    _patience = {"socket_connect_timeout": 2, "socket_keepalive": True}
+    CELERY_BROKER_TRANSPORT_OPTIONS = _patience | {"socket_timeout": 5, "max_retries": 0, "global_keyprefix": "limbo:"}
+    # An idle socket's receive blocks for 5 s, which is also redis-py's default timeout.
+    _layer = {"hosts": [_patience | {"address": REDIS_URL, "socket_timeout": 15}], "prefix": "limbo"}
+    CHANNEL_LAYERS = {"default": {"BACKEND": "channels_redis.core.RedisChannelLayer", "CONFIG": _layer}}
+    if REDIS_URL.startswith("rediss:"):
+        CELERY_BROKER_USE_SSL = {"ssl_cert_reqs": "required"}  # Celery's default checks no certificate
+else:
+    CELERY_BROKER_TRANSPORT_OPTIONS = {"polling_interval": 0.05}
+    CHANNEL_LAYERS = {"default": {"BACKEND": "channels.layers.InMemoryChannelLayer"}}

@@ -1,8 +1,10 @@
 """Real parts, each started when a test first asks for it."""
 
 import contextlib
+import os
 
 import pytest
+from django.conf import settings
 
 from dashboard.sandbox.controlplane import ControlPlane
 from dashboard.sandbox.stage import Stage
@@ -75,3 +77,26 @@ def new_page(browser):
 @pytest.fixture
 def page(new_page):
     return new_page()
+
+
+ON_POSTGRES = bool(os.environ.get("LIMBO_TEST_POSTGRES"))
+
+
+@pytest.fixture(scope="session")
+def django_db_modify_db_settings(request):
+    if ON_POSTGRES:
+        settings.DATABASES["default"]["PORT"] = request.getfixturevalue("postgres").port
+
+
+def pytest_collection_modifyitems(config, items):
+    """The pass on PostgreSQL repeats only the tests that use Django's test database, and no control plane."""
+    if not ON_POSTGRES:
+        return
+
+    def repeated(item):
+        needs = set(item.fixturenames)
+        database = item.get_closest_marker("django_db") or needs & {"db", "transactional_db", "live_server"}
+        return database and (item.get_closest_marker("postgres") or not needs & {"plane", "private_plane", "browser"})
+
+    config.hook.pytest_deselected(items=[item for item in items if not repeated(item)])
+    items[:] = filter(repeated, items)

@@ -1,0 +1,56 @@
+# Each target does its own set-up. ARGS goes to the command: make demo ARGS="--port 8080"
+PYTHON ?= python3
+WORKERS ?= 3
+BIN := .venv/bin
+
+.PHONY: help demo test lint drill bench screenshot dist browser clean
+
+help:
+	@sed -n 's/^\([a-z]*\):.*## /make \1\t/p' Makefile | expand -t 18
+
+demo: .venv/.demo ## a real control plane with staged failures, and the dashboard on it
+	@exec $(BIN)/limbo demo $(ARGS)
+
+test: .venv/.dev browser ## every test, then the database tests again on PostgreSQL
+	$(BIN)/pytest -n $(WORKERS) --dist loadfile $(ARGS)
+	LIMBO_TEST_POSTGRES=1 $(BIN)/pytest -n 2 --dist loadfile $(ARGS) || [ $$? = 5 -a -n "$(ARGS)" ]
+
+lint: .venv/.dev ## ruff, mypy and import-linter
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+drill: .venv/.dev ## kill and freeze each part while objects are being deleted
+	$(BIN)/python -m bench.drills $(ARGS)
+
+bench: .venv/.dev ## measure against kubectl on 50,000 objects
+	$(BIN)/python -m bench.run $(ARGS)
+
+screenshot: .venv/.dev browser ## retake the pictures in the docs
+	$(BIN)/python -m tests.ui.screenshot $(ARGS)
+
+dist: .venv/.dev ## build the wheel and the source archive
+	$(BIN)/python -m build
+
+clean: ## remove the virtual environment and what was built
+	rm -rf .venv dist
+
+# Playwright's own Chromium is fetched only where the machine has none.
+browser: .venv/.dev
+	@[ -n "$$LIMBO_CHROMIUM" ] || [ -n "$$(command -v chromium || command -v chromium-browser || command -v google-chrome)" ] \
+		|| $(BIN)/playwright install --only-shell chromium \
+		|| { command -v apt-get >/dev/null && [ "$$(id -u)" = 0 ] && apt-get update -qq && apt-get install -y -qq chromium; } \
+		|| { echo "The browser tests need Chromium. Install it, or name it in LIMBO_CHROMIUM." >&2; exit 1; }
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Limbo needs Python 3.11 or later: make PYTHON=python3.12 ...")'
+	$(PYTHON) -m venv .venv
+
+.venv/.demo .venv/.dev: .venv/.%: pyproject.toml | $(BIN)/pip
+	@echo "Installing Limbo and its $* extra into .venv"
+	@[ -x $(BIN)/uv ] || $(BIN)/pip install --quiet uv
+	@# uv is many times quicker, but does not read pip's configuration.
+	@$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable '.[$*]' \
+		|| $(BIN)/pip install --quiet --editable '.[$*]'
+	@touch $@

@@ -1,0 +1,34 @@
+"""The ASGI application: pages, the API and live updates, behind the limits."""
+
+import os
+import warnings
+
+from channels.routing import ProtocolTypeRouter, URLRouter
+from django.core.asgi import get_asgi_application
+from django.urls import get_resolver, re_path
+
+from dashboard.server.replies import App, Receive, Scope, Send, reply
+
+
+async def _no_such_socket(scope: Scope, receive: Receive, send: Send) -> None:
+    await reply(scope, send, 404, {})
+
+
+def _build() -> App:
+    os.environ.setdefault("DJANGO_SETTINGS_MODULE", "dashboard.settings")
+    pages = get_asgi_application()
+
+    # These need the models, which are there only now.
+    from dashboard.accounts.sockets import guard
+    from dashboard.findings.routing import websocket_urlpatterns
+    from dashboard.server.front import Front
+    from dashboard.server.limits import Limits
+
+    # WhiteNoise reads its few small files synchronously, and Django would say so at each.
+    warnings.filterwarnings("ignore", "StreamingHttpResponse must consume synchronous iterators")
+    get_resolver().reverse_dict  # noqa: B018  (imports every view now, not during the first request)
+    sockets = URLRouter([*websocket_urlpatterns, re_path("", _no_such_socket)])  # type: ignore[arg-type]
+    return Front(Limits(ProtocolTypeRouter({"http": pages, "websocket": guard(sockets)})))
+
+
+application = _build()

@@ -1,0 +1,116 @@
+"""The commands of a scaled-out Limbo: one part a process, sharing PostgreSQL and Redis."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NoReturn
+
+import typer
+
+from dashboard.cli import boot
+from dashboard.cli import server_options as flag
+from dashboard.server.errors import StartError
+
+if TYPE_CHECKING:
+    from dashboard.server.parts import Part
+
+log = logging.getLogger(__name__)
+
+
+def web(host: flag.Host = "127.0.0.1", port: flag.Port = 8000, log_format: flag.LogFormat = "json") -> None:
+    """Serve the pages, the API and live updates. Run as many as you like."""
+    from dashboard.server import parts
+    from dashboard.server.web import Web, listen, url_of
+
+    with boot.plainly():
+        listener = listen(host, port)
+        _join("web", log_format)
+
+        from dashboard.asgi import application
+
+    parts.serve([Web(application, listener)], lambda: log.info("Serving on %s", url_of(listener)))
+
+
+def watch(
+    host: flag.Host = "127.0.0.1", health_port: flag.HealthPort = None, log_format: flag.LogFormat = "json"
+) -> None:
+    """Follow the clusters into the database. Several share them, and take over from each other."""
+
+    def build() -> Part:
+        from dashboard.server.watching import Watcher
+
+        return Watcher()
+
+    _run("watch", build, host, health_port, log_format)
+
+
+def worker(
+    host: flag.Host = "127.0.0.1", health_port: flag.HealthPort = None, log_format: flag.LogFormat = "json"
+) -> None:
+    """Run a Celery worker, which diagnoses, alerts and applies remedies. Run as many as you like."""
+
+    def build() -> Part:
+        from dashboard.server import queue, variables
+
+        return queue.Worker(variables.number("LIMBO_WORKER_THREADS", 8, least=1))
+
+    _run("worker", build, host, health_port, log_format)
+
+
+def beat(
+    host: flag.Host = "127.0.0.1", health_port: flag.HealthPort = None, log_format: flag.LogFormat = "json"
+) -> None:
+    """Run Celery's beat, which starts the periodic sweeps. Run one."""
+
+    def build() -> Part:
+        from dashboard.server.queue import Beat
+
+        return Beat()
+
+    _run("beat", build, host, health_port, log_format)
+
+
+def migrate(data_dir: flag.DataDir = None) -> None:
+    """Bring the database up to date and exit. Every server command also does this as it starts."""
+    boot.setup(data_dir, migrate=False)
+
+    from dashboard.server import schema
+
+    with boot.plainly():
+        count = schema.migrate()
+    typer.echo(f"Applied {count} migrations." if count else "The database is up to date.")
+
+
+def _join(command: str, log_format: str) -> None:
+    from dashboard.server import variables
+
+    shared = ("DATABASE_URL", "REDIS_URL", "LIMBO_SECRET_KEY", "LIMBO_URL")
+    if missing := [name for name in shared if not variables.text(name)]:
+        raise StartError(
+            f"`limbo {command}` is one process of several, and needs {', '.join(missing)}. "
+            "Give each the same values, or run `limbo up`, which needs none."
+        )
+    boot.export(log_format=log_format)
+    boot.setup(None, migrate=False)
+
+    from dashboard.server import schema, watching
+
+    watching.check_credentials()
+    schema.migrate()
+
+
+def _run(command: str, build: Callable[[], Part], host: str, health_port: int | None, log_format: str) -> NoReturn:
+    from dashboard.server import parts
+    from dashboard.server.web import Web, listen
+
+    with boot.plainly():
+        listener = listen(host, health_port, "--health-port") if health_port else None
+        _join(command, log_format)
+
+        from dashboard.server.health import Health
+
+        part = build()
+        # The watcher's work is in the database; without Redis it only cannot hurry the sweeps.
+        probes = [Web(Health(needs_redis=command != "watch"), listener)] if listener else []
+    parts.serve([part, *probes], lambda: log.info("The %s is running", part.name))

@@ -1,0 +1,1 @@
+"""What turns the Django project into running processes: start-up, parts, health, limits and logs."""

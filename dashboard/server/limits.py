@@ -1,0 +1,121 @@
+"""Refuses what is too large or too slow before Django spends anything on it. Request rates are limited in accounts."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+
+from django.conf import settings
+
+from dashboard.server.replies import App, Message, Receive, Scope, Send, reply
+
+MAX_URL = 8 * 1024
+MAX_HEADERS = 32 * 1024
+BODY_SECONDS = 30
+MAX_SOCKET_MESSAGE = 4 * 1024
+SOCKET_MESSAGES_PER_SECOND = 10
+# Django gives each request a thread and a database connection, so their number is bounded here.
+AT_ONCE = 16
+MAX_WAITING = 500
+_BURST_SECONDS = 5
+
+
+class Refusal(Exception):
+    def __init__(self, status: int, detail: str) -> None:
+        self.status, self.detail = status, detail
+
+
+class Allowance:
+    """A token bucket."""
+
+    def __init__(self, per_second: int) -> None:
+        self._rate, self._left, self._at = per_second, float(per_second * _BURST_SECONDS), time.monotonic()
+
+    def take(self) -> bool:
+        now = time.monotonic()
+        self._left = min(self._left + (now - self._at) * self._rate, self._rate * _BURST_SECONDS)
+        self._at = now
+        if self._left < 1:
+            return False
+        self._left -= 1
+        return True
+
+
+class Limits:
+    def __init__(self, app: App) -> None:
+        self._app = app
+        self._turns = asyncio.Semaphore(AT_ONCE)
+        self._requests = self._sockets = 0
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            self._admit(scope)
+            body = await _read(scope, receive) if scope["type"] == "http" else b""
+        except Refusal as refusal:
+            later = [(b"retry-after", b"1")] if refusal.status == 503 else []
+            await reply(scope, send, refusal.status, {"detail": refusal.detail}, later)
+            return
+        if scope["type"] == "websocket":
+            await self._socket(scope, receive, send)
+        elif body is not None:
+            await self._request(scope, body, receive, send)
+
+    def _admit(self, scope: Scope) -> None:
+        if len(scope["path"]) + len(scope["query_string"]) > MAX_URL:
+            raise Refusal(414, f"The address is longer than {MAX_URL} bytes.")
+        if sum(len(name) + len(value) for name, value in scope["headers"]) > MAX_HEADERS:
+            raise Refusal(431, f"The headers are larger than {MAX_HEADERS} bytes. Clear this site's cookies.")
+        if self._requests >= AT_ONCE + MAX_WAITING:
+            raise Refusal(503, "Too many requests are waiting. Try again shortly.")
+        if scope["type"] == "websocket" and self._sockets >= settings.LIMBO_MAX_SOCKETS:
+            raise Refusal(503, "Too many sockets are open.")
+
+    async def _request(self, scope: Scope, body: bytes, receive: Receive, send: Send) -> None:
+        unread = [{"type": "http.request", "body": body}]
+
+        async def replay() -> Message:
+            return unread.pop() if unread else await receive()
+
+        self._requests += 1
+        try:
+            async with self._turns:
+                await self._app(scope, replay, send)
+        finally:
+            self._requests -= 1
+
+    async def _socket(self, scope: Scope, receive: Receive, send: Send) -> None:
+        allowance = Allowance(SOCKET_MESSAGES_PER_SECOND)
+
+        async def metered() -> Message:
+            message = await receive()
+            if message["type"] != "websocket.receive" or allowance.take():
+                return message
+            reason = f"More than {SOCKET_MESSAGES_PER_SECOND} messages a second."
+            await send({"type": "websocket.close", "code": 1008, "reason": reason})
+            return {"type": "websocket.disconnect", "code": 1008}
+
+        self._sockets += 1
+        try:
+            await self._app(scope, metered, send)
+        finally:
+            self._sockets -= 1
+
+
+async def _read(scope: Scope, receive: Receive) -> bytes | None:
+    """The whole body, so that a slow sender holds no turn. None if the client has gone."""
+    limit = settings.LIMBO_MAX_REQUEST_BYTES
+    too_large = Refusal(413, f"The request is larger than {limit} bytes. Send less, or raise LIMBO_MAX_REQUEST_BYTES.")
+    if int(dict(scope["headers"]).get(b"content-length", 0)) > limit:
+        raise too_large
+    body = bytearray()
+    try:
+        async with asyncio.timeout(BODY_SECONDS):
+            while (message := await receive())["type"] == "http.request":
+                body += message.get("body", b"")
+                if len(body) > limit:
+                    raise too_large
+                if not message.get("more_body"):
+                    return bytes(body)
+    except TimeoutError:
+        raise Refusal(408, f"The request's body did not arrive within {BODY_SECONDS} seconds.") from None
+    return None

@@ -1,0 +1,66 @@
+"""One log entry a line on stderr, as text or JSON."""
+
+from __future__ import annotations
+
+import json
+import logging
+import re
+from datetime import UTC, datetime
+from typing import Any
+
+AUDIT = "limbo.audit"
+
+_LINK = re.compile(r"(?<=/link/)[\w-]{20,}")
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+
+
+def one_line(text: str) -> str:
+    """Text from a cluster or a request must neither forge a line nor steer the terminal."""
+    return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def _message(record: logging.LogRecord) -> str:
+    """A sign-in link whose request failed is still unspent."""
+    return _LINK.sub("…", record.getMessage())
+
+
+class Text(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line = f"{self.formatTime(record, '%H:%M:%S')} {record.levelname.lower():7} {one_line(_message(record))}"
+        trace = self.formatException(record.exc_info).split("\n") if record.exc_info else []
+        return "\n    ".join([line, *map(one_line, trace)])
+
+
+class Json(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        entry = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "message": _message(record),
+        }
+        if record.exc_info:
+            entry["exception"] = self.formatException(record.exc_info)
+        return json.dumps(entry)
+
+
+def configuration(style: str, level: str) -> dict[str, Any]:
+    return {
+        "version": 1,
+        "disable_existing_loggers": False,
+        "formatters": {"text": {"()": Text}, "json": {"()": Json}},
+        "handlers": {
+            "stderr": {"class": "logging.StreamHandler", "formatter": style},
+            "bare": {"class": "logging.StreamHandler"},
+        },
+        "root": {"handlers": ["stderr"], "level": "ERROR" if level == "error" else "WARNING"},
+        "loggers": {
+            "dashboard": {"level": level.upper()},
+            "watcher": {"level": level.upper()},
+            # Already JSON, and never filtered by level. Only the commands that keep running switch it on.
+            AUDIT: {"handlers": ["bare"], "level": "WARNING", "propagate": False},
+            # Below these levels they log paths and addresses, which may hold a sign-in link or a webhook's key.
+            "django": {"handlers": [], "level": "ERROR"},
+            "urllib3": {"level": "ERROR"},
+        },
+    }

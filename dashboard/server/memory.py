@@ -1,0 +1,26 @@
+"""Keeps a long-running process's resident memory near what it really uses."""
+
+from __future__ import annotations
+
+import ctypes
+import gc
+import platform
+
+TRIM_SECONDS = 10
+_M_ARENA_MAX = -8
+
+_glibc = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+
+
+def settle() -> None:
+    """Call once, after the imports and before the threads."""
+    if _glibc:
+        # By default each thread gets a heap of its own, and keeps the largest list that it ever read.
+        _glibc.mallopt(_M_ARENA_MAX, 2)
+    gc.collect()
+    gc.freeze()  # modules never go, so full collections need not walk them
+
+
+def trim() -> None:
+    if _glibc:
+        _glibc.malloc_trim(0)
