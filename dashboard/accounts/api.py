@@ -1,3 +1,59 @@
-from ninja import Router
+"""/api/v1/audit."""
 
-router = Router()
+from typing import Any
+
+from django.http import HttpRequest
+from ninja import Query, Router, Schema
+from ninja.errors import HttpError
+from pydantic import Field
+
+from dashboard.accounts import entries, paging
+from dashboard.accounts.access import api_requires
+from dashboard.accounts.models import AuditEntry, Role
+from dashboard.accounts.scope import scope_of
+
+router = Router(tags=["audit"])
+
+
+class AuditItem(Schema):
+    id: int
+    at: str
+    action: str
+    actor: str = Field(description="Empty for Limbo itself, the command line, and someone not signed in")
+    role: str
+    address: str
+    via: str
+    cluster: str
+    namespace: str
+    object: str
+    plan: int | None
+    reason: str
+    outcome: str
+    data: dict[str, Any]
+    previous: str
+    hash: str
+    withheld: list[str] = Field([], description="Keys left out of `data`, as they may tell of what you cannot see")
+
+
+class AuditList(Schema):
+    items: list[AuditItem]
+    next: str | None
+
+
+@router.get("/audit", response=AuditList, exclude_unset=True, summary="List audit entries, newest first")
+def audit_entries(
+    request: HttpRequest, filters: Query[entries.Filters], limit: int = paging.DEFAULT_LIMIT, cursor: str | None = None
+) -> dict[str, Any]:
+    user = api_requires(request, Role.VIEWER)
+    rows, following = paging.page(entries.select(user, filters), entries.NEWEST_FIRST, limit, cursor)
+    scope = scope_of(user)
+    return {"items": [entries.as_seen(entry, scope) for entry in rows], "next": following}
+
+
+@router.get("/audit/{int:id}", response=AuditItem, exclude_unset=True, summary="Read one audit entry")
+def audit_entry(request: HttpRequest, id: int) -> dict[str, Any]:
+    user = api_requires(request, Role.VIEWER)
+    entry = AuditEntry.objects.visible_to(user).filter(pk=id).first()
+    if entry is None:
+        raise HttpError(404, f"There is no audit entry {id} that you may see.")
+    return entries.as_seen(entry, scope_of(user))

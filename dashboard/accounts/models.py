@@ -33,6 +33,7 @@ class User(AbstractUser):
     # As the provider last stated them: for teams, and for impersonation. Empty for a local account.
     sso_username = models.TextField(blank=True)
     sso_groups = models.JSONField(default=list, blank=True)
+    sso_subject = models.CharField(max_length=64, null=True, unique=True)
     session_epoch = models.IntegerField(default=0)
 
     ceiling: str = Role.ADMIN  # of this request: a token may carry less than its owner's role
@@ -91,7 +92,7 @@ class AuditQuerySet(ScopedQuerySet["AuditEntry"]):
 
 
 class AuditEntry(models.Model):
-    """Holds names, not foreign keys, so that it outlives the user, the plan and the object. Write with `audit.record`."""
+    """Holds names, not foreign keys, so that it outlives user, plan and object. Write with `audit.record`."""
 
     id = models.BigIntegerField(primary_key=True)  # 1, 2, 3…, so that a gap shows and the chain cannot fork
     at = models.DateTimeField()

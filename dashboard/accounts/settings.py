@@ -1,36 +1,14 @@
 """The settings of signing in and of browser security, which dashboard.settings takes over."""
 
-import os as _os
-from datetime import timedelta as _timedelta
-from ipaddress import ip_network as _ip_network
-from urllib.parse import urlsplit as _urlsplit
+from datetime import timedelta
+from urllib.parse import urlsplit
 
-from django.core.exceptions import ImproperlyConfigured as _Improper
+from dashboard.accounts import variables as _read
 
-
-def _text(name: str, default: str = "") -> str:
-    return _os.environ.get(name, "").strip() or default
-
-
-def _list(name: str, default: str = "") -> list[str]:
-    return [item.strip() for item in _text(name, default).split(",") if item.strip()]
-
-
-def _number(name: str, default: int, least: int = 0) -> int:
-    text = _text(name, str(default))
-    if not (text.isascii() and text.isdigit() and least <= int(text[:9]) < 10**7):
-        raise _Improper(f"{name} is {text!r}: give a whole number from {least} to 9999999, such as {default}.")
-    return int(text)
-
-
-def _networks(name: str) -> list[str]:
-    try:
-        return [str(_ip_network(item, strict=False)) for item in _list(name)]
-    except ValueError as error:
-        raise _Improper(f"{name}: {error}. List addresses or ranges, such as 10.0.0.0/8, with commas.") from None
-
-
-_url = _urlsplit(_text("LIMBO_URL", "http://127.0.0.1:8000"))
+try:
+    _url = urlsplit(_read.text("LIMBO_URL", "http://127.0.0.1:8000"))
+except ValueError:  # dashboard.settings reads it next, and says what is wrong with it
+    _url = urlsplit("")
 _https = _url.scheme == "https"
 _prefix = _url.path.rstrip("/")
 
@@ -50,26 +28,28 @@ AUTH_PASSWORD_VALIDATORS = [
 # could lock out the whole office.
 AXES_LOCKOUT_PARAMETERS = [["username", "ip_address"]]
 AXES_FAILURE_LIMIT = 5
-AXES_COOLOFF_TIME = _timedelta(minutes=15)
+AXES_COOLOFF_TIME = timedelta(minutes=15)
 AXES_RESET_ON_SUCCESS = True
 AXES_RESET_COOL_OFF_ON_FAILURE_DURING_LOCKOUT = False
 AXES_CLIENT_IP_CALLABLE = "dashboard.accounts.addresses.address_of"
+AXES_LOCKOUT_CALLABLE = "dashboard.accounts.views.sign_in.locked_out"
 AXES_DISABLE_ACCESS_LOG = True  # the audit log has sign-ins
 AXES_ENABLE_ADMIN = False
 AXES_VERBOSE = False
 
 # Requests a minute; 0 turns a limit off.
-LIMBO_RATE_USER = _number("LIMBO_RATE_USER", 12_000)
-LIMBO_RATE_ADDRESS = _number("LIMBO_RATE_ADDRESS", 24_000)
-LIMBO_RATE_SIGN_IN = _number("LIMBO_RATE_SIGN_IN", 60)
-LIMBO_RATE_REFUSED = _number("LIMBO_RATE_REFUSED", 300)
-LIMBO_TRUSTED_PROXIES = _networks("LIMBO_TRUSTED_PROXIES")
+LIMBO_RATE_USER = _read.number("LIMBO_RATE_USER", 12_000)
+LIMBO_RATE_ADDRESS = _read.number("LIMBO_RATE_ADDRESS", 24_000)
+LIMBO_RATE_SIGN_IN = _read.number("LIMBO_RATE_SIGN_IN", 60)
+LIMBO_RATE_REFUSED = _read.number("LIMBO_RATE_REFUSED", 300)
+LIMBO_TRUSTED_PROXIES = _read.networks("LIMBO_TRUSTED_PROXIES")
 
-SESSION_COOKIE_AGE = 3600 * _number("LIMBO_SESSION_HOURS", 12, least=1)
+SESSION_COOKIE_AGE = 3600 * _read.number("LIMBO_SESSION_HOURS", 12, least=1)
 SESSION_COOKIE_NAME = "limbo_session"
 SESSION_COOKIE_PATH = CSRF_COOKIE_PATH = _prefix or "/"
 SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = _https
 CSRF_TRUSTED_ORIGINS = [f"{_url.scheme}://{_url.netloc}"]
+CSRF_FAILURE_VIEW = "dashboard.accounts.views.sign_in.csrf_failure"
 X_FRAME_OPTIONS = "DENY"
 
 if _https:
@@ -83,3 +63,19 @@ if _https:
     SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = not _prefix
     if _prefix:  # the host is shared, so its subdomains are not Limbo's to speak for
         SILENCED_SYSTEM_CHECKS = ["security.W005", "security.W021"]
+
+LIMBO_OIDC_ISSUER = _read.text("LIMBO_OIDC_ISSUER")
+LIMBO_OIDC_NAME = _read.text("LIMBO_OIDC_NAME", "single sign-on")
+LIMBO_OIDC_USERNAME_CLAIM = _read.text("LIMBO_OIDC_USERNAME_CLAIM")
+LIMBO_OIDC_GROUPS_CLAIM = _read.text("LIMBO_OIDC_GROUPS_CLAIM", "groups")
+LIMBO_OIDC_GROUPS = {role: _read.items(f"LIMBO_OIDC_{role.upper()}_GROUPS") for role in ("viewer", "operator", "admin")}
+
+if LIMBO_OIDC_ISSUER:  # otherwise allauth, and the memory that it takes, stay out of the process
+    ACCOUNT_APPS += ["allauth", "allauth.account", "allauth.socialaccount"]
+    ACCOUNT_APPS += ["allauth.socialaccount.providers.openid_connect"]
+    ACCOUNT_MIDDLEWARE += ["allauth.account.middleware.AccountMiddleware"]
+    SOCIALACCOUNT_PROVIDERS = {"openid_connect": {"APPS": [_read.oidc_app(LIMBO_OIDC_ISSUER, LIMBO_OIDC_GROUPS)]}}
+    SOCIALACCOUNT_ADAPTER = "dashboard.accounts.adapters.Adapter"
+    SOCIALACCOUNT_LOGIN_ON_GET = True
+    SOCIALACCOUNT_REQUESTS_TIMEOUT = 15
+    ACCOUNT_DEFAULT_HTTP_PROTOCOL = _url.scheme

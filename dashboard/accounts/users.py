@@ -6,9 +6,13 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+from axes.models import AccessAttempt
+from axes.utils import reset
+from django.conf import settings
 from django.contrib.auth.password_validation import validate_password
 from django.core.exceptions import ValidationError
 from django.db import transaction
+from django.db.models import Sum
 from django.http import HttpRequest
 from django.utils import timezone
 
@@ -130,10 +134,16 @@ def enable(user: User, by: By = COMMAND_LINE) -> None:
 
 @transaction.atomic
 def unlock(user: User, by: By = COMMAND_LINE) -> None:
-    from axes.utils import reset
-
     if reset(username=user.username):
         by.record("user.unlocked", user)
+
+
+def locked_out(user: User) -> bool:
+    """From any address."""
+    since = timezone.now() - settings.AXES_COOLOFF_TIME
+    recent = AccessAttempt.objects.filter(username=user.username, attempt_time__gte=since)
+    by_address = recent.values("ip_address").annotate(failures=Sum("failures_since_start"))
+    return bool(by_address.filter(failures__gte=settings.AXES_FAILURE_LIMIT).exists())
 
 
 def require_local(user: User, what: str) -> None:

@@ -34,6 +34,7 @@ class Migration(migrations.Migration):
                 ('role', models.CharField(blank=True, choices=[('viewer', 'Viewer'), ('operator', 'Operator'), ('admin', 'Admin')], default='viewer', max_length=10)),
                 ('sso_username', models.TextField(blank=True)),
                 ('sso_groups', models.JSONField(blank=True, default=list)),
+                ('sso_subject', models.CharField(max_length=64, null=True, unique=True)),
                 ('session_epoch', models.IntegerField(default=0)),
                 ('groups', models.ManyToManyField(blank=True, help_text='The groups this user belongs to. A user will get all permissions granted to each of their groups.', related_name='user_set', related_query_name='user', to='auth.group', verbose_name='groups')),
                 ('user_permissions', models.ManyToManyField(blank=True, help_text='Specific permissions for this user.', related_name='user_set', related_query_name='user', to='auth.permission', verbose_name='user permissions')),

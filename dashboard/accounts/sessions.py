@@ -1,0 +1,36 @@
+"""Every way of signing in ends here."""
+
+from __future__ import annotations
+
+from django.contrib import auth
+from django.http import HttpRequest
+from django.urls import reverse
+from django.utils.http import url_has_allowed_host_and_scheme
+
+from dashboard.accounts import audit
+from dashboard.accounts.models import User
+
+BACKEND = "django.contrib.auth.backends.ModelBackend"
+
+
+def begin(request: HttpRequest, user: User, method: str) -> None:
+    audit.record("session.signed-in", actor=user, request=request, object=f"User {user.username}", method=method)
+    auth.login(request, user, BACKEND)
+
+
+def refuse(request: HttpRequest, username: str, method: str, why: str) -> None:
+    about = f"User {username}" if username else ""
+    audit.record("session.refused", actor=None, request=request, object=about, outcome=why, method=method)
+
+
+def end(request: HttpRequest) -> None:
+    user = request.user
+    auth.logout(request)
+    if user.is_authenticated:
+        audit.record("session.signed-out", actor=user, request=request, object=f"User {user.username}")
+
+
+def destination(wanted: str | None) -> str:
+    """Only a path on this site."""
+    local = wanted and wanted.startswith("/") and url_has_allowed_host_and_scheme(wanted, None)
+    return wanted if wanted and local else reverse("overview")

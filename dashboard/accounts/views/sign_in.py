@@ -1,0 +1,93 @@
+"""Signing in by password or link, and signing out."""
+
+from __future__ import annotations
+
+import time
+from typing import Any
+
+from django.conf import settings
+from django.contrib.auth.forms import AuthenticationForm
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from django.shortcuts import redirect, render
+from django.views.decorators.debug import sensitive_post_parameters
+from django.views.decorators.http import require_http_methods, require_POST
+
+from dashboard.accounts import limits, links, sessions
+from dashboard.accounts.access import public
+from dashboard.accounts.addresses import address_of
+from dashboard.accounts.models import Role, User
+from dashboard.config.durations import say_duration
+
+LINK_USED_AT = "link_used_at"
+page_or_form = require_http_methods(["GET", "HEAD", "POST"])
+
+
+def sign_in_page(request: HttpRequest, error: str = "", status: int = 200) -> HttpResponse:
+    context = {
+        "error": error,
+        "next": sessions.destination(request.POST.get("next") or request.GET.get("next")),
+        "username": request.POST.get("username", "")[:150],
+        "provider": settings.LIMBO_OIDC_ISSUER and settings.LIMBO_OIDC_NAME,
+    }
+    return render(request, "accounts/login.html", context, status=status)
+
+
+@public
+@page_or_form
+@sensitive_post_parameters()
+def login(request: HttpRequest) -> HttpResponse:
+    if request.method != "POST":
+        if request.user.is_authenticated and request.user.can(Role.VIEWER):
+            return HttpResponseRedirect(sessions.destination(request.GET.get("next")))
+        return sign_in_page(request)
+    limits.SIGN_INS.spend(address_of(request))
+    form = AuthenticationForm(request, request.POST)
+    if form.is_valid():
+        sessions.begin(request, form.get_user(), "password")
+        return HttpResponseRedirect(sessions.destination(request.POST.get("next")))
+    # Attempts during a lockout are not counted, and not recorded: a stranger must not be able to fill the log.
+    if failures := getattr(request, "axes_failures_since_start", 0):
+        # What is no user's name may be a password, typed into the wrong box.
+        known = User.objects.filter(username=form.cleaned_data["username"]).first()
+        why = "locked out" if failures >= settings.AXES_FAILURE_LIMIT else "wrong name or password"
+        sessions.refuse(request, known.username if known else "", "password", why)
+    return sign_in_page(request, "That name and password do not match an active account.")
+
+
+def locked_out(request: HttpRequest, response: HttpResponse, credentials: Any) -> HttpResponse:
+    """django-axes answers with this."""
+    wait = say_duration(settings.AXES_COOLOFF_TIME)
+    return sign_in_page(request, f"Too many wrong passwords. Try again in {wait}, or ask an admin to unlock you.", 429)
+
+
+@public
+@page_or_form
+def link(request: HttpRequest, secret: str) -> HttpResponse:
+    """A GET spends nothing, for chat programs and mail scanners fetch every link that they see."""
+    if request.method == "POST":
+        limits.SIGN_INS.spend(address_of(request))
+    found = links.find(secret)
+    if found and request.method != "POST":
+        return render(request, "accounts/link.html", {"account": found.user})
+    if found and links.spend(found):
+        sessions.begin(request, found.user, "link")
+        request.session[LINK_USED_AT] = time.time()
+        return redirect("overview")
+    if request.method == "POST":
+        sessions.refuse(request, "", "link", "used, expired or unknown link")
+    return render(request, "accounts/link.html", status=410)
+
+
+@public
+@require_POST
+def logout(request: HttpRequest) -> HttpResponse:
+    sessions.end(request)
+    return redirect("login")
+
+
+def csrf_failure(request: HttpRequest, reason: str = "") -> HttpResponse:
+    message = (
+        "The form was out of date, or came from another site, so nothing was done. Reload the page and try again. "
+        "If it keeps happening, check that cookies are on and that LIMBO_URL is the address in your browser."
+    )
+    return render(request, "accounts/refused.html", {"message": message}, status=403)
