@@ -62,8 +62,7 @@ def as_seen(entry: AuditEntry, scope: Scope) -> dict[str, Any]:
     shown = chain.entry_json(entry)
     if entry.cluster and not scope.allows(entry.cluster, None) and (withheld := entry.data.keys() - WITHIN_SCOPE):
         data = {key: value for key, value in entry.data.items() if key in WITHIN_SCOPE}
-        # Against the hash, guesses at what is withheld could be checked.
-        shown |= {"data": data, "withheld": sorted(withheld), "hash": "", "previous": ""}
+        shown |= {"data": data, "withheld": sorted(withheld)}
     return shown
 
 

@@ -33,7 +33,7 @@ class User(AbstractUser):
     # As the provider last stated them: for teams, and for impersonation. Empty for a local account.
     sso_username = models.TextField(blank=True)
     sso_groups = models.JSONField(default=list, blank=True)
-    sso_subject = models.CharField(max_length=64, null=True, unique=True)
+    sso_subject = models.CharField(max_length=64, null=True, unique=True)  # noqa: DJ001 - nulls do not collide
     session_epoch = models.IntegerField(default=0)
 
     ceiling: str = Role.ADMIN  # of this request: a token may carry less than its owner's role
@@ -118,6 +118,10 @@ class AuditEntry(models.Model):
             models.Index(fields=["plan"], name="audit_by_plan"),
             models.Index(fields=["action", "id"], name="audit_by_action"),
         ]
+
+    @property
+    def who(self) -> str:
+        return self.actor or ("Not signed in" if self.address else self.via.capitalize() or "Limbo")
 
     @cached_property
     def data(self) -> dict[str, Any]:

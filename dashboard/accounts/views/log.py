@@ -51,8 +51,8 @@ def entry_page(request: HttpRequest, id: int) -> HttpResponse:
     context = {
         "entry": entry,
         "shown": shown,
-        "facts": {key: value for key, value in data.items() if not _long(value)},
-        "documents": {key: _document(value) for key, value in data.items() if _long(value)},
+        "facts": [(key, value) for key, value in data.items() if not _long(value)],
+        "documents": [(key, _document(value)) for key, value in data.items() if _long(value)],
     }
     return render(request, "accounts/entry.html", context)
 
