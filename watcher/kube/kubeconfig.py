@@ -20,6 +20,8 @@ from watcher.kube.errors import ConfigError
 IN_CLUSTER = "in-cluster"
 SERVICE_ACCOUNT_DIR = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
+_TRUE_OR_FALSE = frozenset("tTfF")
+
 T = TypeVar("T")
 
 
@@ -96,6 +98,17 @@ class _File(Struct, rename="kebab"):
     contexts: list[_Entry] = []
 
 
+class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
+    """Guesses no numbers or dates, so that a name such as 007 stays as it is written."""
+
+    yaml_implicit_resolvers = {
+        first: [
+            (tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge")) or first in _TRUE_OR_FALSE
+        ]
+        for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
+    }
+
+
 def load_context(kubeconfig: str | None, name: str | None) -> Context:
     paths = _paths(kubeconfig)
     if not paths:
@@ -160,7 +173,7 @@ def _read(path: Path) -> _File:
             f"Cannot read the kubeconfig {path}: {error.strerror}. Name a readable file with --kubeconfig."
         ) from None
     try:
-        documents = yaml.load_all(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+        documents = yaml.load_all(text, _Loader)
         document = _tidy(next((found for found in documents if found is not None), {}))
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         # The error's own text quotes the line, which may hold a token.
@@ -171,12 +184,12 @@ def _read(path: Path) -> _File:
 
 
 def _tidy(node: object) -> object:
-    """kubectl writes null for what is empty, and people leave the quotes off names such as 2024."""
+    """kubectl writes null for what is empty."""
     if isinstance(node, dict):
         return {str(key): _tidy(value) for key, value in node.items() if value is not None}
     if isinstance(node, list):
         return [_tidy(item) for item in node if item is not None]
-    return node if isinstance(node, str | bool) else str(node)
+    return node
 
 
 def _convert(node: object, shape: type[T], path: Path, part: str) -> T:
