@@ -1,3 +1,15 @@
-from django.urls import URLPattern, URLResolver
+from django.shortcuts import render
+from django.urls import path
 
-urlpatterns: list[URLPattern | URLResolver] = []
+from dashboard.accounts.access import requires
+from dashboard.accounts.models import Role
+
+page = requires(Role.VIEWER)(lambda request, **_: render(request, "findings/overview.html"))
+
+urlpatterns = [
+    path("", page, name="overview"),
+    path("findings", page, name="findings"),
+    path("findings/<slug:id>", page, name="finding"),
+    path("incidents/<int:id>", page, name="incident"),
+    path("causes/<slug:code>", page, name="cause-help"),
+]

@@ -1,0 +1,107 @@
+"""Prompts open pages to fetch themselves again. A prompt names a topic and nothing else, and may be lost."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import os
+import threading
+import time
+from collections.abc import Iterable
+from typing import Any
+
+from channels.layers import InMemoryChannelLayer, get_channel_layer
+from django.db import transaction
+from django.dispatch import receiver
+
+from dashboard.findings.signals import findings_changed
+from watcher.signals import cluster_changed
+
+log = logging.getLogger(__name__)
+
+GROUP = "pages"
+# The first prompt after a quiet spell goes at once; the ones that follow share one message each gap.
+GAP = 0.2
+# A busy cluster's stamps change all the time, and nobody is paged about those.
+GAPS = {"clusters": 2.0}
+# More findings than this are not listed, and everyone is prompted.
+MOST_IDS = 200
+SEND_TIMEOUT = 5
+
+
+class Announcer:
+    """One thread that does the sending, so that a slow Redis never holds up whoever announces."""
+
+    def __init__(self) -> None:
+        self.server_loop: asyncio.AbstractEventLoop | None = None
+        self.reset()
+
+    def reset(self) -> None:
+        self._wake = threading.Condition()
+        self._pending: dict[str, set[str] | None] = {}
+        self._quiet_until: dict[str, float] = {}
+        self._thread: threading.Thread | None = None
+
+    def add(self, topic: str, findings: set[str] | None) -> None:
+        with self._wake:
+            known = self._pending.get(topic, set())
+            both = None if known is None or findings is None else known | findings
+            self._pending[topic] = both if both and len(both) <= MOST_IDS else None
+            if self._thread is None:
+                self._thread = threading.Thread(target=self._run, name="announcer", daemon=True)
+                self._thread.start()
+            self._wake.notify()
+
+    def _next(self) -> tuple[str, set[str] | None]:
+        with self._wake:
+            while True:
+                now = time.monotonic()
+                waits = {topic: self._quiet_until.get(topic, now) - now for topic in self._pending}
+                topic = min(waits, key=waits.__getitem__, default=None)
+                if topic is not None and waits[topic] <= 0:
+                    self._quiet_until[topic] = now + GAPS.get(topic, GAP)
+                    return topic, self._pending.pop(topic)
+                self._wake.wait(None if topic is None else waits[topic])
+
+    def _run(self) -> None:
+        own_loop, failing = asyncio.new_event_loop(), False
+        while True:
+            topic, findings = self._next()
+            try:
+                self._send({"type": "prompt", "topic": topic, "findings": sorted(findings or ())}, own_loop)
+                failing = False
+            except Exception as error:
+                if not failing:
+                    log.warning("Open pages could not be prompted, and will catch up by polling: %r", error)
+                failing = True
+
+    def _send(self, message: dict[str, Any], own_loop: asyncio.AbstractEventLoop) -> None:
+        layer = get_channel_layer()
+        if not isinstance(layer, InMemoryChannelLayer):
+            own_loop.run_until_complete(asyncio.wait_for(layer.group_send(GROUP, message), SEND_TIMEOUT))
+        elif (loop := self.server_loop) and loop.is_running():
+            # This layer is not thread-safe. With no loop, no socket was ever opened.
+            asyncio.run_coroutine_threadsafe(layer.group_send(GROUP, message), loop).result(SEND_TIMEOUT)
+
+
+announcer = Announcer()
+os.register_at_fork(after_in_child=announcer.reset)
+
+
+def announce(topic: str) -> None:
+    """From any thread of any process. Inside a transaction it waits for the commit, or pages would see the past."""
+    connection = transaction.get_connection()
+    if connection.in_atomic_block:
+        connection.on_commit(lambda: announcer.add(topic, None))
+    else:
+        announcer.add(topic, None)
+
+
+@receiver(findings_changed)
+def on_findings(findings: Iterable[str] = (), **_: object) -> None:
+    announcer.add("findings", set(findings))
+
+
+@receiver(cluster_changed)
+def on_cluster(**_: object) -> None:
+    announcer.add("clusters", None)

@@ -1,0 +1,87 @@
+"""How much Limbo can see of each cluster. Blind is never green."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from django.db.models import QuerySet
+
+from dashboard.accounts.models import User
+from dashboard.accounts.scope import Scope, scope_of
+from watcher.models import Cluster, Coverage
+from watcher.records import BlindSpot
+
+EVERYTHING = "*"
+# The cluster's own words can name any namespace's services, so people with only a part of it get these.
+PLAIN_REASONS: dict[str, str] = {
+    Coverage.State.FORBIDDEN: "Limbo may not list it.",
+    Coverage.State.FAILING: "Listing it fails.",
+    Coverage.State.EXCLUDED: "It is excluded on purpose.",
+    Coverage.State.UNSERVED: "The cluster no longer serves it.",
+}
+
+
+@dataclass
+class Sight:
+    cluster: Cluster
+    whole: bool  # the viewer's scope covers all of it
+    spots: list[BlindSpot] = field(default_factory=list)
+
+    @property
+    def blind(self) -> list[BlindSpot]:
+        return [spot for spot in self.spots if not spot.excluded]
+
+    @property
+    def excluded(self) -> list[BlindSpot]:
+        return [spot for spot in self.spots if spot.excluded]
+
+    @property
+    def state(self) -> str:
+        cluster = self.cluster
+        if not cluster.active or cluster.error or (cluster.stale and cluster.heard):
+            return "stale"
+        if not cluster.fresh:
+            return "syncing"
+        return "blind" if self.blind else "fresh"
+
+    @property
+    def trouble(self) -> str:
+        """Why nothing about the cluster can be taken as current."""
+        if not self.cluster.active:
+            return "It is no longer configured, so it is not watched."
+        if self.cluster.error:
+            return self.cluster.error if self.whole else "The API server does not answer."
+        return {"stale": "No watcher is reporting on it.", "syncing": "It is still being listed."}.get(self.state, "")
+
+    @property
+    def blind_spots(self) -> list[BlindSpot]:
+        everything = BlindSpot("", "", EVERYTHING, f"The cluster is {self.state}. {self.trouble}")
+        return [everything, *self.spots] if self.trouble else self.spots
+
+    def reason(self, coverage: Coverage) -> str:
+        return coverage.reason if self.whole else PLAIN_REASONS.get(coverage.state, "")
+
+
+def clusters(user: User) -> QuerySet[Cluster]:
+    """Those no longer configured too: their history stays."""
+    scope = scope_of(user)
+    if scope.everything:
+        return Cluster.objects.all()
+    names = Cluster.objects.values_list("name", flat=True)
+    return Cluster.objects.filter(name__in=[name for name in names if scope.sees_cluster(name)])
+
+
+def sights_of(rows: Iterable[Cluster], scope: Scope) -> list[Sight]:
+    found = {row.pk: Sight(row, scope.allows(row.name, None)) for row in rows}
+    for gap in Coverage.objects.filter(cluster__in=found, state__in=Coverage.BLIND).defer("served_as").order_by("name"):
+        sight = found[gap.cluster_id]
+        excluded = gap.state == Coverage.State.EXCLUDED
+        sight.spots.append(BlindSpot(gap.group, gap.kind, gap.name, sight.reason(gap), excluded))
+    return list(found.values())
+
+
+def sights(user: User) -> list[Sight]:
+    """The watched clusters, the worst first."""
+    rows = clusters(user).filter(active=True).defer("stamps").order_by("name")
+    return sorted(sights_of(rows, scope_of(user)), key=lambda s: ("stale", "syncing", "blind", "fresh").index(s.state))

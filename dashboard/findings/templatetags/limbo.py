@@ -1,0 +1,148 @@
+"""The filters and components that every app's pages share. Whatever they are given stays text."""
+
+from __future__ import annotations
+
+import re
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from django import template
+from django.contrib.messages.storage.base import Message
+from django.utils import timezone
+from django.utils.html import escape, format_html
+from django.utils.safestring import SafeString, mark_safe
+
+from dashboard.findings import navigation as side_bar
+from dashboard.findings import wording
+
+register = template.Library()
+
+_NAME = re.compile(r"`([^`]+)`")
+# Each tone has a shape of its own, so that colour is never the only signal.
+_TONE_ICONS = {"bad": "stop", "warn": "alert", "good": "ok", "info": "info", "violet": "box", "plain": ""}
+_LOOKS = {
+    word: (tone, glyph or _TONE_ICONS[tone])
+    for tone, glyph, words in (
+        ("bad", "", "stuck critical firing failed failing down gone error high stale"),
+        ("bad", "ban", "refused rejected denied forbidden"),
+        ("warn", "", "warning medium forced guess reverted"),
+        ("warn", "clock", "needs-approval retrying"),
+        ("warn", "blind", "blind unserved"),
+        ("good", "", "resolved running watching fresh low done applied succeeded delivered sent approved"),
+        ("info", "", "ready acknowledged control-plane"),
+        ("info", "hourglass", "deleting syncing applying pending queued"),
+        ("violet", "", "leftover"),
+        ("plain", "clock", "waiting expired"),
+        ("plain", "help", "unknown"),
+        ("plain", "ban", "excluded silenced cancelled"),
+    )
+    for word in words.split()
+}
+
+register.filter("cause_title", wording.cause_title)
+
+
+@register.filter
+def sentence(text: object) -> SafeString:
+    """Sets the `names` of a sentence as code."""
+    return mark_safe(_NAME.sub(r"<code>\1</code>", escape(text or "")))
+
+
+@register.filter
+def plain(text: object) -> str:
+    return _NAME.sub(r"\1", str(text or ""))
+
+
+@register.filter
+def number(count: int | None) -> str:
+    return f"{count or 0:,}"
+
+
+@register.filter
+def duration(length: float | timedelta | None) -> str:
+    if length is None:
+        return "—"
+    return wording.duration(length.total_seconds() if isinstance(length, timedelta) else length)
+
+
+def _time(moment: datetime, style: str, text: str) -> SafeString:
+    utc = moment.astimezone(UTC)
+    stamp, title = utc.isoformat(timespec="milliseconds"), f"{utc:%Y-%m-%d %H:%M:%S} UTC"
+    return format_html('<time datetime="{}" title="{}" data-style="{}">{}</time>', stamp, title, style, text or title)
+
+
+@register.filter
+def when(moment: datetime | None) -> str:
+    """In the reader's time zone, with UTC on hover."""
+    return _time(moment, "when", "") if moment else "—"
+
+
+@register.filter
+def age(moment: datetime | None) -> str:
+    return _time(moment, "age", duration(timezone.now() - moment)) if moment else "—"
+
+
+@register.filter
+def ago(moment: datetime | None) -> str:
+    if not moment:
+        return "never"
+    past = timezone.now() - moment
+    return _time(moment, "ago", f"{duration(past)} ago" if past >= timedelta(0) else f"in {duration(-past)}")
+
+
+@register.simple_tag
+def icon(name: str) -> str:
+    return format_html('<svg class="icon" aria-hidden="true"><use href="#i-{}"/></svg>', name) if name else ""
+
+
+@register.simple_tag
+def badge(word: str, label: str = "", tone: str = "") -> SafeString:
+    tone, glyph = (tone, _TONE_ICONS[tone]) if tone else _LOOKS.get(str(word), ("plain", ""))
+    label = label or str(word).replace("-", " ").capitalize()
+    return format_html('<span class="badge {}">{}{}</span>', tone, icon(glyph), label)
+
+
+@register.simple_tag
+def risk(level: str) -> SafeString:
+    return badge(level, f"{str(level).capitalize()} risk")
+
+
+@register.simple_tag
+def confidence(level: str) -> SafeString:
+    bars = mark_safe('<span class="bars" aria-hidden="true"><i></i><i></i><i></i></span>')
+    return format_html('<span class="confidence {}">{}{}</span>', level, bars, str(level).capitalize())
+
+
+@register.simple_block_tag
+def callout(content: SafeString, tone: str = "info", glyph: str = "") -> SafeString:
+    return format_html('<div class="callout {}">{}<div>{}</div></div>', tone, icon(glyph or _TONE_ICONS[tone]), content)
+
+
+@register.simple_tag
+def flash(message: Message) -> SafeString:
+    tone = {"error": "bad", "warning": "warn", "success": "good"}.get(message.level_tag, "info")
+    return format_html('<div role="status">{}</div>', callout(sentence(message.message), tone))
+
+
+@register.inclusion_tag("parts/command.html")
+def command(text: str) -> dict[str, str]:
+    return {"text": text}
+
+
+@register.inclusion_tag("parts/empty.html")
+def empty_state(title: str, text: str = "", glyph: str = "search", tone: str = "") -> dict[str, str]:
+    return {"title": title, "text": text, "glyph": glyph, "tone": tone}
+
+
+@register.inclusion_tag("parts/pager.html", takes_context=True)
+def pager(context: Any, following: str | None, name: str = "cursor") -> dict[str, str]:
+    request = context["request"]
+    query = request.GET.copy()
+    first = f"{request.path}?{query.urlencode()}" if query.pop(name, None) else ""
+    query[name] = following or ""
+    return {"first": first, "next": f"{request.path}?{query.urlencode()}" if following else ""}
+
+
+@register.simple_tag(takes_context=True)
+def navigation(context: Any) -> list[tuple[str, list[side_bar.Link]]]:
+    return side_bar.menu(context["request"])

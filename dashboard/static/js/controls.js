@@ -1,0 +1,64 @@
+// Copy buttons, the theme switch, the phone's menu and the keyboard.
+let toastTimer;
+
+export function toast(text) {
+  const box = document.getElementById("toast");
+  box.textContent = text;
+  clearTimeout(toastTimer);
+  toastTimer = setTimeout(() => (box.textContent = ""), 4000);
+}
+
+async function copy(button) {
+  const source = button.dataset.copy ? document.querySelector(button.dataset.copy) : button.previousElementSibling;
+  try {
+    await navigator.clipboard.writeText(source.textContent);
+  } catch {
+    // Browsers keep the clipboard API from pages that are served over plain HTTP.
+    const area = Object.assign(document.createElement("textarea"), { value: source.textContent, className: "sr-only" });
+    button.after(area);
+    area.select();
+    const copied = document.execCommand("copy");
+    area.remove();
+    button.focus();
+    if (!copied) return toast("The browser would not copy. Select the text instead.");
+  }
+  toast("Copied");
+}
+
+function switchTheme() {
+  const root = document.documentElement;
+  const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
+  const theme = (root.dataset.theme ?? system) === "dark" ? "light" : "dark";
+  root.dataset.theme = theme;
+  // Choosing what the system chose goes back to following it.
+  if (theme === system) localStorage.removeItem("theme");
+  else localStorage.setItem("theme", theme);
+}
+
+function onClick({ target }) {
+  const button = target.closest("button");
+  if (button?.matches("[data-copy]")) copy(button);
+  if (button?.matches("[data-theme-switch]")) switchTheme();
+  if (button?.matches("[data-menu]")) button.setAttribute("aria-expanded", button.getAttribute("aria-expanded") !== "true");
+}
+
+function stepThroughRows(step) {
+  const rows = [...document.querySelectorAll("main a.row-link")];
+  rows[Math.max(rows.indexOf(document.activeElement) + step, 0)]?.focus();
+}
+
+function onKey(event) {
+  if (event.ctrlKey || event.metaKey || event.altKey || event.target.closest("input, textarea, select")) return;
+  if (event.key === "/") {
+    event.preventDefault();
+    document.getElementById("jump")?.focus();
+  }
+  if (event.key === "j" || event.key === "k") stepThroughRows(event.key === "j" ? 1 : -1);
+}
+
+export function startControls() {
+  document.addEventListener("click", onClick);
+  document.addEventListener("keydown", onKey);
+  document.addEventListener("htmx:sendError", () => toast("Limbo did not answer. Check the connection, and try again."));
+  document.addEventListener("htmx:responseError", ({ detail: { xhr } }) => toast(`That failed: Limbo answered ${xhr.status}.`));
+}

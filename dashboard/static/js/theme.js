@@ -1,0 +1,7 @@
+// Not deferred, so that a page never flashes in the wrong theme.
+try {
+  const theme = localStorage.getItem("theme");
+  if (theme) document.documentElement.dataset.theme = theme;
+} catch {
+  // Storage is switched off: the system's theme stands.
+}

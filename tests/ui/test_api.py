@@ -1,0 +1,153 @@
+import json
+
+import pytest
+
+from dashboard.diagnosis.report import finding_json
+from dashboard.diagnosis.types import Code, State
+from dashboard.findings import past
+from tests.ui import rows
+from tests.ui.rows import ago, bucket
+
+
+def test_a_finding_has_the_shape_that_the_commands_print(admin, prod):
+    finding = rows.finding(prod, bucket("main"))
+
+    expected = finding_json("prod", finding.diagnosis) | {"resolved": None, "forced": []}
+    assert admin.get("/findings") == {"items": [expected], "blind_spots": [], "next": None}
+    assert admin.get(f"/findings/{finding.pk}") == expected
+
+
+def test_resolved_findings_are_left_out_unless_asked_for(admin, prod):
+    rows.finding(prod, bucket("open"))
+    rows.finding(prod, bucket("over"), resolved=ago(minutes=1), forced=" a/b ")
+
+    assert admin.names() == ["open"]
+    [over] = admin.get("/findings", state="resolved")["items"]
+    assert (over["state"], over["remedies"], over["forced"]) == ("resolved", [], ["a/b"])
+
+
+@pytest.mark.parametrize(
+    ("query", "expected"),
+    [
+        ({"q": "MAI"}, ["main"]),
+        ({"q": "bank/vault"}, ["vault"]),
+        ({"q": "pod/web"}, ["web"]),
+        ({"q": "pods/shop/web"}, ["web"]),
+        ({"q": "bucket bank"}, ["vault"]),
+        ({"q": "%"}, []),
+        ({"state": "deleting"}, ["web"]),
+        ({"waiting": "false"}, ["main", "vault", "far"]),
+        ({"cluster": "edge"}, ["far"]),
+        ({"namespace": "bank"}, ["vault"]),
+        ({"kind": "pod"}, ["web"]),
+        ({"cause": "paused"}, ["vault"]),
+        ({"team": "shop"}, ["main", "web"]),
+        ({"team": "nobody"}, []),
+        ({"finalizer": rows.FINALIZER}, ["main"]),
+        ({"sort": "-name"}, ["web", "vault", "main", "far"]),
+    ],
+)
+def test_findings_can_be_filtered_and_sorted(admin, prod, query, expected):
+    rows.item(prod, bucket("main"), deleting=True)
+    rows.finding(prod, bucket("main"))
+    rows.finding(prod, vault := bucket("vault", "bank"), why=rows.cause(vault, code=Code.PAUSED))
+    rows.finding(prod, bucket("web", kind="Pod"), State.DELETING, waiting_until=ago(hours=-1))
+    rows.finding(rows.cluster("edge"), bucket("far"))
+
+    assert admin.names(**query) == expected
+
+
+@pytest.mark.parametrize("state", ["open", "resolved"])
+def test_pages_of_findings_miss_and_repeat_nothing_even_when_times_tie(admin, prod, state, monkeypatch):
+    monkeypatch.setattr(past, "WINDOW", 4)
+    moment = ago(minutes=9)
+    for n in range(23):
+        ref = bucket(f"b{n}", "bank" if n % 5 else "shop")
+        rows.finding(prod, ref, since=moment, resolved=moment if state == "resolved" else None)
+
+    for namespace, count in (("", 23), ("shop", 5)):
+        seen, cursor = [], ""
+        while cursor is not None:
+            answer = admin.get("/findings", state=state, namespace=namespace, limit=3, cursor=cursor)
+            seen, cursor = seen + [item["id"] for item in answer["items"]], answer["next"]
+        assert len(seen) == len(set(seen)) == count
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        {"limit": 0},
+        {"limit": 1001},
+        {"cursor": "nonsense"},
+        {"cursor": "nonsense", "state": "resolved"},
+        {"state": "sad"},
+        {"q": "a\0b"},
+        {"incident": 10**30},
+        {"sort": "body"},
+    ],
+)
+def test_a_bad_parameter_is_refused_by_name(admin, query):
+    response = admin.call("/findings", **query)
+
+    assert response.status_code in (400, 422)
+    assert next(iter(query)) in response.text
+
+
+@pytest.mark.parametrize("path", ["/findings/none", "/findings/a%00b", "/incidents/7"])
+def test_what_does_not_exist_answers_404(admin, path):
+    assert admin.call(path).status_code == 404
+
+
+def test_forbidden_kinds_and_stale_clusters_are_blind_spots(admin, prod):
+    rows.coverage(prod, "pods")
+    rows.coverage(prod, "secrets", "forbidden", "secrets is forbidden")
+    rows.cluster("edge", error="connection refused")
+    rows.cluster("quiet", heard=ago(minutes=5))
+    rows.cluster("new", synced=False)
+    rows.cluster("retired", active=False)
+
+    spots = {(spot["cluster"], spot["resource"]) for spot in admin.get("/findings")["blind_spots"]}
+    assert spots == {("prod", "secrets"), ("edge", "*"), ("quiet", "*"), ("new", "*")}
+    assert [(item["name"], item["synced"], item["state"]) for item in admin.get("/clusters")["items"]] == [
+        ("edge", False, "stale"),
+        ("new", False, "syncing"),
+        ("prod", True, "blind"),
+        ("quiet", False, "stale"),
+    ]
+
+
+def test_an_incident_lists_its_findings(admin, prod):
+    incident = rows.incident(rows.finding(prod, bucket("vault", "bank")), rows.finding(prod, bucket("main")))
+    rows.finding(prod, bucket("other"))
+
+    [item] = admin.get("/incidents")["items"]
+    assert (item["findings"], item["teams"], item["cause"]) == (2, ["bank", "shop"], "controller-down")
+    assert item["url"].endswith(f"/incidents/{incident.pk}")
+    assert admin.get(f"/incidents/{incident.pk}") == item
+    assert admin.names(incident=incident.pk) == ["vault", "main"]
+    assert admin.get("/incidents", cause="paused")["items"] == admin.get("/incidents", state="resolved")["items"] == []
+
+
+def test_a_scoped_viewer_gets_an_incident_counted_and_worded_from_their_own_members(shopper, prod):
+    theirs = [rows.finding(prod, bucket(f"vault{n}", "bank"), since=ago(days=2)) for n in range(3)]
+    mine = rows.finding(prod, bucket("main"))
+    rows.incident(*theirs, mine)
+    rows.coverage(prod, "widgets", "failing", "service hook.operators.svc not found")
+    rows.cluster("edge", error="connection refused")
+
+    answers = {path: shopper.get(path) for path in ("/incidents", "/findings", "/clusters")}
+
+    [item] = answers["/incidents"]["items"]
+    assert (item["findings"], item["kinds"], item["lead"]) == (1, {"Bucket": 1}, mine.pk)
+    assert item["since"] == answers["/findings"]["items"][0]["since"]
+    for secret in ("vault", "bank", "operators", "storage-manager", "edge"):
+        assert secret not in json.dumps(answers)
+    assert shopper.names(q="storage-manager") == []
+    assert shopper.call(f"/findings/{theirs[0].pk}").status_code == 404
+
+
+def test_someone_in_no_team_sees_nothing(stranger, prod):
+    incident = rows.incident(rows.finding(prod, bucket("main")))
+
+    assert [stranger.get(path)["items"] for path in ("/incidents", "/findings", "/clusters")] == [[], [], []]
+    assert stranger.call(f"/incidents/{incident.pk}").status_code == 404
