@@ -13,7 +13,16 @@ from watcher.records import BlindSpot, Gone, Kind, Record, Resource
 # The watcher probes the API server every few seconds; this many missed probes is no hiccup.
 STALE_AFTER = timedelta(seconds=20)
 
+LONG = 1200  # bytes of a name or mark that are searched: PostgreSQL refuses an index entry of over 2,700
+
 _RECORD = msgspec.json.Decoder(Record)
+
+
+def column(text: str, size: int = 253) -> str:
+    """Text from a cluster as a searched column holds it: no NUL, and at most `size` bytes. `body` has it whole."""
+    if len(text) <= size and text.isascii() and "\0" not in text:
+        return text
+    return text.replace("\0", "\ufffd").encode(errors="replace")[:size].decode(errors="ignore")
 
 
 class Cluster(models.Model):
@@ -41,6 +50,14 @@ class Cluster(models.Model):
         return self.active and self.synced and not self.stale
 
 
+class Watcher(models.Model):
+    """A running watcher, so that the others leave it a share of the clusters."""
+
+    holder = models.CharField(max_length=200, unique=True)
+    wants = models.JSONField(default=list)  # the names of the clusters that it is configured for
+    expires = models.DateTimeField()
+
+
 class Coverage(models.Model):
     """One kind of one cluster or, with no kind, a group whose discovery fails."""
 
@@ -57,7 +74,7 @@ class Coverage(models.Model):
     group = models.CharField(max_length=253, blank=True)
     kind = models.CharField(max_length=253, blank=True)
     name = models.CharField(max_length=507)  # `deployments.apps`, or `metrics.k8s.io/v1beta1`
-    served_as = models.JSONField(null=True)  # a Resource
+    served_as = models.JSONField(null=True)  # a Resource, in the version that is read; null once UNSERVED
     state = models.CharField(max_length=12, choices=State.choices)
     reason = models.TextField(blank=True)
     since = models.DateTimeField(default=timezone.now)
@@ -107,6 +124,9 @@ class Item(Stored):
     more_owners = models.BooleanField(default=False)  # rare, so these few are searched by reading them
     finalizers = models.TextField(blank=True)  # " a b ", so that `contains` can ask for one
     deleting = models.BooleanField(default=False)
+    requested = models.DateTimeField(null=True)  # these two are kept for its tombstone
+    held = models.TextField(blank=True)
+    digest = models.BigIntegerField(default=0)  # of `body`
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["cluster", "uid"], name="item_once")]
@@ -121,7 +141,7 @@ class Item(Stored):
 
 
 class Tombstone(Stored):
-    """A finished deletion."""
+    """A finished deletion. Its times, and an Event's, are by the cluster's clock."""
 
     scope = models.CharField(max_length=253, blank=True)  # Ref.scope
     requested = models.DateTimeField()  # equals `at` if it went at once

@@ -1,0 +1,82 @@
+"""Many rows in one statement, carried as one JSON value.
+
+The ORM spends longer building a row than either database spends storing it. And Python's sqlite3 gives up the
+interpreter's lock at every row, which takes 5 ms to win back whenever another thread is busy.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+from django.db import connection
+from django.db.models import Model
+
+Row = dict[str, Any]
+
+
+def fetch(
+    model: type[Model], columns: Sequence[str], cluster_id: int, **where: str | Collection[str]
+) -> list[list[Any]]:
+    """Times come as text: see `time_of`."""
+    listed = ", ".join(map(connection.ops.quote_name, columns))
+    rows = f"json_group_array(json_array({listed}))" if _sqlite() else f"json_agg(json_build_array({listed}))::text"
+    condition, values = _where(cluster_id, where)
+    with connection.cursor() as cursor:
+        cursor.execute(f"SELECT {rows} FROM {model._meta.db_table} WHERE {condition}", values)
+        return msgspec.json.decode(cursor.fetchone()[0] or "[]", type=list[list[Any]])
+
+
+def delete(model: type[Model], cluster_id: int, uids: Collection[str]) -> None:
+    if uids:
+        condition, values = _where(cluster_id, {"uid": uids})
+        with connection.cursor() as cursor:
+            cursor.execute(f"DELETE FROM {model._meta.db_table} WHERE {condition}", values)
+
+
+def insert(model: type[Model], rows: Sequence[Row], *, replace: bool = False) -> None:
+    """Every row has the same columns. With `replace`, it takes the place of one with the same cluster and UID."""
+    if not rows:
+        return
+    table, names = model._meta.db_table, [connection.ops.quote_name(column) for column in rows[0]]
+    if _sqlite():
+        values = ", ".join(f"json_extract(value, '$.{column}')" for column in rows[0])
+        source = f"{values} FROM json_each(%s) WHERE true"  # without a WHERE, SQLite takes ON CONFLICT for a join's
+    else:
+        source = f"{', '.join(names)} FROM json_populate_recordset(NULL::{table}, %s::json)"
+    sql = f"INSERT INTO {table} ({', '.join(names)}) SELECT {source}"
+    if replace:
+        sql += " ON CONFLICT (cluster_id, uid) DO UPDATE SET " + ", ".join(f"{n} = excluded.{n}" for n in names)
+    with connection.cursor() as cursor:
+        cursor.execute(sql, [msgspec.json.encode(rows).decode()])
+
+
+def time_text(time: datetime | None) -> str | None:
+    """As Django stores it."""
+    return time and str(time.astimezone(UTC).replace(tzinfo=None if _sqlite() else UTC))
+
+
+def time_of(text: str | None) -> datetime | None:
+    time = datetime.fromisoformat(text) if text else None
+    return time and time.replace(tzinfo=time.tzinfo or UTC)
+
+
+def _sqlite() -> bool:
+    return connection.vendor == "sqlite"
+
+
+def _where(cluster_id: int, where: dict[str, str | Collection[str]]) -> tuple[str, list[Any]]:
+    conditions = ["cluster_id = %s"]
+    values: list[Any] = [cluster_id]
+    for column, value in where.items():
+        if isinstance(value, str):
+            test, parameter = "= %s", value
+        else:
+            many = "SELECT value FROM json_each(%s)" if _sqlite() else "SELECT json_array_elements_text(%s::json)"
+            test = f"IN ({many})" if _sqlite() else f"= ANY(ARRAY({many}))"
+            parameter = msgspec.json.encode(list(value)).decode()
+        conditions.append(f"{connection.ops.quote_name(column)} {test}")
+        values.append(parameter)
+    return " AND ".join(conditions), values

@@ -1,0 +1,75 @@
+"""Keeps the rows that say how much of a cluster the inventory covers."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from datetime import datetime
+
+import msgspec
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from watcher import inventory, kinds
+from watcher.changes import Change, Cover, Retire
+from watcher.models import LONG, Coverage, Item, Tombstone, column
+from watcher.records import Kind
+
+State = Coverage.State
+
+UNSERVED = "the cluster no longer serves this kind, but its objects were not seen to go and may return with it"
+
+
+def stored(cluster_id: int) -> list[Cover]:
+    rows = Coverage.objects.filter(cluster_id=cluster_id)
+    return [Cover(row.name, row.key, row.state, row.resource, row.reason) for row in rows]
+
+
+def record(cluster_id: int, cover: Cover) -> None:
+    name, group, kind = column(cover.name, 507), column(cover.kind.group), column(cover.kind.kind)
+    rows = Coverage.objects.filter(cluster_id=cluster_id)
+    row = rows.filter(name=name).first()
+    if row is None:
+        row = Coverage(cluster_id=cluster_id, name=name)
+        if kind:  # a kind that was defined anew may have had another plural
+            rows.filter(group=group, kind=kind).delete()
+    elif row.key != (group, kind):  # and a plural, another kind
+        items_of(cluster_id, row.key).delete()
+    if row.state != cover.state:
+        row.since = timezone.now()
+        if cover.state in (State.EXCLUDED, State.UNFOLLOWED):  # nothing would keep them true
+            items_of(cluster_id, Kind(group, kind)).delete()
+    row.group, row.kind, row.state, row.reason = group, kind, cover.state, column(cover.reason, 2 * LONG)
+    row.served_as = msgspec.json.decode(msgspec.json.encode(cover.resource).replace(b"\\u0000", b"\\ufffd"))
+    row.save()
+
+
+def retire(cluster_id: int, retired: Retire) -> None:
+    """A kind that left with nothing in it is forgotten. Otherwise its objects are out of sight, not deleted."""
+    group, kind = map(column, retired.kind)
+    row = Coverage.objects.filter(cluster_id=cluster_id, name=column(retired.name, 507), group=group, kind=kind).first()
+    if row is None:
+        return
+    items = items_of(cluster_id, row.key)
+    if _definition_went(cluster_id, row.name) and not items.exclude(finalizers="").exists():
+        # Deleting a definition deletes its objects first, and only a finalizer could have kept one.
+        uids = items.values_list("uid", flat=True)
+        inventory.apply(cluster_id, [Change(row.key, uid, None, retired.at, False, gone=True) for uid in uids])
+    if not items.exists():
+        row.delete()
+    elif row.state != State.UNSERVED:
+        record(cluster_id, Cover(row.name, row.key, State.UNSERVED, reason=UNSERVED))
+
+
+def unserved(cluster_id: int, definitions: Collection[str], at: datetime) -> list[Retire]:
+    """The kinds to look at again, now that these definitions have gone."""
+    rows = Coverage.objects.filter(cluster_id=cluster_id, state=State.UNSERVED, name__in=definitions)
+    return [Retire(row.name, row.key, at) for row in rows]
+
+
+def items_of(cluster_id: int, kind: Kind) -> QuerySet[Item]:
+    return Item.objects.filter(cluster_id=cluster_id, group=kind.group, kind=kind.kind)
+
+
+def _definition_went(cluster_id: int, name: str) -> bool:
+    where = {"cluster_id": cluster_id, "group": kinds.CRD.group, "kind": kinds.CRD.kind, "namespace": "", "name": name}
+    return Tombstone.objects.filter(**where).exists() and not Item.objects.filter(**where).exists()

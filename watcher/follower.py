@@ -1,0 +1,212 @@
+"""Keeps one kind's inventory true: list, watch from there, and try again for ever."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import time
+
+from msgspec.structs import replace
+
+from watcher import inventory, kinds
+from watcher.changes import Cover
+from watcher.kube import streams
+from watcher.kube.decode import Event
+from watcher.kube.discovery import versions_of
+from watcher.kube.errors import ApiError, KubeError, Unreachable
+from watcher.link import Link, wait
+from watcher.mirror import Mirror
+from watcher.models import Coverage
+from watcher.records import Resource
+
+log = logging.getLogger(__name__)
+State = Coverage.State
+
+POLL_EVERY = 30.0
+# How long a failure must last to be a blind spot. A server that has just started refuses what it will soon allow,
+# and answers 429 until its cache is full; so a kind that was readable before, or is only told to wait, gets longer.
+GRACE, LONG_GRACE = 2.0, 12.0
+SOUND = 1.0  # a watch that has lasted this long was not refused
+RESUMES = 3  # failures after which a watch is given up for a new list, in another version if need be
+
+
+class Follower:
+    def __init__(self, link: Link, resource: Resource, before: Cover | None) -> None:
+        self.resource = resource
+        self.settled = asyncio.Event()  # it has been listed, or given up on
+        self._link, self._version, self._note = link, resource.version, ""
+        self._mirror: Mirror | None = None
+        self._since = ""  # where the watch resumes; empty if a list must come first
+        self._failures, self._failing_since = 0, 0.0
+        self._was_readable = before is not None and before.state == State.WATCHING
+        self._leaving, self._nudge = False, asyncio.Event()
+        # A blind spot stays one until it is read, so that a restart does not end its alert.
+        blind = before if before and before.state in (State.FORBIDDEN, State.FAILING) else None
+        self.cover = Cover(resource.name, resource.key, State.SYNCING, resource)
+        self.cover = replace(self.cover, state=blind.state, reason=blind.reason) if blind else self.cover
+        link.backlog.cover(self.cover, after_rows=False)
+
+    @property
+    def empty(self) -> bool:
+        return self._mirror is not None and not len(self._mirror)
+
+    @property
+    def served(self) -> Resource:
+        """In the version that is read."""
+        others = tuple(r.version for r in versions_of(self.resource) if r.version != self._version)
+        return replace(self.resource, version=self._version, other_versions=others)
+
+    def update(self, resource: Resource) -> None:
+        """For a change that leaves its versions as they are, such as the verbs of a kind that is being deleted."""
+        self.resource = resource
+        self._publish(self.cover.state, self.cover.reason)
+
+    def leave(self) -> None:
+        """Have `run` end with the present watch, whose last deletions may still be on their way."""
+        self._leaving = True
+        self.settled.set()
+        self._nudge.set()
+
+    def nudge(self) -> None:
+        """Try again now."""
+        self._nudge.set()
+
+    async def run(self) -> None:
+        kind, backlog = self.resource.key, self._link.backlog
+        digests = await backlog.ask(lambda cluster_id: inventory.digests(cluster_id, kind))
+        self._mirror = mirror = Mirror(kind, digests, backlog, self._link.now)
+        while not self._leaving:
+            began = time.monotonic()
+            self._nudge.clear()
+            try:
+                delay = await self._follow(mirror)
+            except KubeError as error:
+                delay = self._failed(error, began)
+            await wait(self._nudge, delay)
+
+    async def _follow(self, mirror: Mirror) -> float:
+        """Answers how long to wait before the next round."""
+        if listed := not self._since:
+            await self._list(mirror)
+        began = time.monotonic()
+        if self._since and "watch" in self.resource.verbs:
+            try:
+                await self._watch(mirror)
+            except ApiError as error:
+                if error.status not in (403, 405):
+                    raise
+                if not listed:
+                    self._since = ""
+                    raise
+            else:
+                if self._note:  # see whether the preferred version works again
+                    self._since = ""
+                return max(0, began + SOUND - time.monotonic())
+        self._since, self._failures = "", 0
+        self._report(State.WATCHING, f"it cannot be watched, so it is listed every {POLL_EVERY:g} s")
+        return POLL_EVERY
+
+    async def _list(self, mirror: Mirror) -> None:
+        """With a dead conversion webhook only the storage version can be read, and discovery does not say which."""
+        versions, errors = versions_of(self.resource), list[KubeError]()
+        first = self._failures // RESUMES % len(versions)  # a version may list, and yet refuse every watch
+        for served in versions[first:] + versions[:first]:
+            try:
+                self._since = await self._pages(mirror, served)
+            except KubeError as error:
+                if isinstance(error, ApiError) and error.status in (401, 403, 410):
+                    raise
+                errors.append(error)
+            else:
+                why = f": {_reason(errors[0])}" if errors else ""
+                preferred = served.version == self.resource.version
+                self._note = "" if preferred else f"read as {served.version}, for {self.resource.version} fails{why}"
+                self._version = served.version
+                return
+        raise errors[0]
+
+    async def _pages(self, mirror: Mirror, served: Resource) -> str:
+        link, more = self._link, ""
+        mirror.begin_list()
+        while True:
+            async with link.retries if self._failures else link.lists:
+                await link.backlog.room(live=False)
+                page = await streams.page(link.session, served, more)
+                mirror.listed(page.records)
+            page.records.clear()
+            if not (more := page.more):
+                mirror.end_list()
+                self._tell_supervisor()
+                return page.resource_version
+
+    async def _watch(self, mirror: Mirror) -> None:
+        link = self._link
+        async with streams.watch(link.session, self.served, self._since) as events:
+            # A refusal may come as the first event of a watch that seemed to begin well.
+            sound = asyncio.get_running_loop().call_later(SOUND, self._recovered)
+            if not self._failures:
+                self._recovered()
+            try:
+                async for event in events:
+                    self._handle(mirror, event)
+                    await link.backlog.room(live=True)
+            finally:
+                sound.cancel()
+
+    def _handle(self, mirror: Mirror, event: Event) -> None:
+        if event.record:
+            mirror.saw(event.record, gone=event.type == "DELETED")
+            self._tell_supervisor()
+        self._since = event.resource_version or self._since
+
+    def _tell_supervisor(self) -> None:
+        kind = self.resource.key
+        if kind in (kinds.CRD, kinds.API_SERVICE):
+            self._link.kinds_changed.set()
+        elif kind in (kinds.CLUSTER_ROLE, kinds.CLUSTER_ROLE_BINDING):
+            self._link.rights_changed.set()
+
+    def _recovered(self) -> None:
+        self._failures, self._was_readable = 0, True
+        self._report(State.WATCHING, self._note)
+
+    def _failed(self, error: KubeError, began: float) -> float:
+        """Answers how long to wait."""
+        status, now = error.status if isinstance(error, ApiError) else 0, time.monotonic()
+        if not self._failures:
+            self._failing_since = now if self._since else began
+        self._failures += 1
+        if status in (404, 410) or self._failures % RESUMES == 0:
+            self._since = ""
+        if status == 404:
+            self._link.kinds_changed.set()
+        elif isinstance(error, Unreachable):
+            self._link.doubt.set()
+        grace = LONG_GRACE if self._was_readable or status in (404, 410, 429) else GRACE
+        if self._failures > 1 and now - self._failing_since >= grace:
+            self._report(State.FORBIDDEN if status == 403 else State.FAILING, _reason(error))
+        elif self.cover.state == State.WATCHING:
+            self._report(State.SYNCING)
+        if self._failures == 1 and status in (0, 410):
+            return 0
+        asked = error.retry_after if isinstance(error, ApiError) else None
+        longest = streams.LAST_DELAY if now - self._failing_since >= grace else 2.0
+        return max(min(asked or 0, streams.LAST_DELAY), streams.backoff(self._failures, longest))
+
+    def _report(self, state: str, reason: str = "") -> None:
+        if not self._leaving:
+            self._publish(state, reason)
+            if state != State.SYNCING:
+                self.settled.set()
+
+    def _publish(self, state: str, reason: str) -> None:
+        cover = Cover(self.resource.name, self.resource.key, state, self.served, reason)
+        if cover != self.cover:
+            if state in Coverage.BLIND and state != self.cover.state:
+                log.warning("Cannot read %s in cluster %s: %s", cover.name, self._link.name, reason)
+            self.cover = cover
+            self._link.backlog.cover(cover, after_rows=state == State.WATCHING)
+
+
+def _reason(error: KubeError) -> str:
+    return " ".join(error.message.split()) if isinstance(error, ApiError) else str(error)

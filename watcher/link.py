@@ -1,0 +1,35 @@
+"""What the followers of one cluster share."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+from datetime import UTC, datetime, timedelta
+
+from watcher.backlog import Backlog
+from watcher.kube.session import Session
+
+LISTS = 6  # pages in flight, and so in memory
+RETRIES = 4
+
+
+class Link:
+    def __init__(self, name: str, session: Session, backlog: Backlog) -> None:
+        self.name, self.session, self.backlog = name, session, backlog
+        self.lists = asyncio.Semaphore(LISTS)
+        self.retries = asyncio.Semaphore(RETRIES)  # failing kinds queue apart, so that they delay no other
+        self.kinds_changed = asyncio.Event()
+        self.rights_changed = asyncio.Event()
+        self.doubt = asyncio.Event()  # a connection broke, so the probe should not wait for its turn
+
+    def now(self) -> datetime:
+        """By the cluster's clock."""
+        return datetime.now(UTC) + timedelta(seconds=self.session.clock_offset)
+
+
+async def wait(event: asyncio.Event, seconds: float) -> bool:
+    """Whether the event came in time."""
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
+    return event.is_set()

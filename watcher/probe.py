@@ -1,0 +1,62 @@
+"""Asks whether the API server is well. No watch notices one that is frozen, or an etcd that has gone back in time."""
+
+from __future__ import annotations
+
+import msgspec
+from django.utils import timezone
+
+from watcher.kube import streams
+from watcher.kube.errors import ApiError, KubeError, Unreachable
+from watcher.link import Link
+from watcher.records import Resource
+
+TIMEOUT = 6.0
+
+
+class Restored(KubeError):
+    """Every watch now waits for a resourceVersion of the future, in silence."""
+
+
+class _Version(msgspec.Struct, rename="camel"):
+    git_version: str = ""
+
+
+class Probe:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._reached: tuple[str, int] = ("", 0)
+
+    async def check(self, witness: Resource | None = None) -> None:
+        """Raises unless all is well. `witness` is a kind in the cluster's own etcd that may be listed."""
+        session = self._link.session
+        try:
+            await session.get("/readyz", timeout=TIMEOUT)
+        except ApiError as error:
+            if error.status >= 500:
+                raise Unreachable(
+                    f"The API server {session.credentials.server} is not ready. "
+                    "If that lasts, see why with `kubectl get --raw '/readyz?verbose'`."
+                ) from None
+            if error.status not in (403, 404, 429):  # a proxy may hide /readyz; that it answers is something
+                raise
+        if witness:
+            await self._check_revision(witness)
+        self._link.backlog.status(heard=timezone.now(), clock_offset=round(session.clock_offset, 3))
+
+    async def version(self) -> str:
+        try:
+            return msgspec.json.decode(await self._link.session.get("/version"), type=_Version).git_version
+        except (ApiError, msgspec.DecodeError, UnicodeDecodeError):
+            return ""
+
+    async def _check_revision(self, witness: Resource) -> None:
+        try:
+            revision = await streams.revision(self._link.session, witness, TIMEOUT)
+        except ApiError as error:
+            if error.status in (403, 404, 429):
+                return
+            raise
+        if revision.isdecimal():
+            (name, reached), self._reached = self._reached, (witness.name, int(revision))
+            if name == witness.name and int(revision) < reached:
+                raise Restored("The cluster's etcd went back in time, as after a restore. Everything is listed again.")

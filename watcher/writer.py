@@ -1,0 +1,131 @@
+"""The one thread that uses the database: it keeps the leases, and drains each cluster's backlog in turn."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import threading
+import time
+from collections.abc import Callable, Collection
+
+from django.db import InterfaceError, InternalError, OperationalError, ProgrammingError, connection
+
+from watcher import lease
+from watcher.backlog import Backlog, Batch, new_stamp
+from watcher.changes import Change, Question
+from watcher.ingest import ingest
+
+log = logging.getLogger(__name__)
+
+REST = 0.01  # between rounds: a burst then makes batches, and SQLite's other writers get a turn
+RETRY = 1.0
+FAREWELL = 1.0  # how long a clean stop may spend on what still waits
+
+# The database is away, full, read-only or not yet migrated: no fault of the batch.
+_OUTAGE = (OperationalError, InterfaceError, InternalError, ProgrammingError)
+
+
+class Writer(threading.Thread):
+    """`backlogs` has one for each lease held. It is replaced, never changed, and then `on_leases` is called."""
+
+    def __init__(self, clusters: Collection[str], on_leases: Callable[[], None]) -> None:
+        super().__init__(name="watcher-writer", daemon=True)
+        self.backlogs: dict[str, Backlog] = {}
+        self._leases, self._on_leases = lease.Leases(clusters), on_leases
+        self._unwritten: dict[Backlog, list[Batch]] = {}
+        self._work, self._stopping = threading.Event(), threading.Event()
+        self._renew_at = 0.0
+
+    def stop(self) -> None:
+        self._stopping.set()
+        self._work.set()
+
+    def run(self) -> None:
+        away = False
+        while not self._stopping.is_set():
+            try:
+                self._round()
+            except Exception as error:
+                if not away:
+                    said = str(error).strip().partition("\n")[0]
+                    unexpected = not isinstance(error, _OUTAGE)
+                    log.error("The watcher cannot write to the database, and waits: %s", said, exc_info=unexpected)
+                away, self._renew_at = True, 0
+                self._leases.interrupted()
+                self._disconnect()
+                self._stopping.wait(RETRY)
+            else:
+                if away:
+                    log.info("The watcher writes to the database again.")
+                away = False
+                self._idle()
+        self._leave()
+
+    def _round(self) -> None:
+        self._work.clear()
+        if time.monotonic() >= self._renew_at:
+            self._hold(self._leases.renew())
+            self._renew_at = time.monotonic() + lease.RENEW_EVERY
+        self._write()
+
+    def _idle(self) -> None:
+        time.sleep(REST)
+        self._work.wait(min([self._renew_at - time.monotonic(), *(b.due_in() for b in self.backlogs.values())]))
+
+    def _wake(self) -> None:
+        if not self._work.is_set():
+            self._work.set()
+
+    def _hold(self, held: dict[str, tuple[int, int]]) -> None:
+        kept = {name: b for name, b in self.backlogs.items() if held.get(name) == (b.cluster_id, b.fence)}
+        backlogs = {name: kept.get(name) or Backlog(*held[name], self._wake) for name in held}
+        if backlogs != self.backlogs:
+            self.backlogs = backlogs
+            self._unwritten = {backlog: self._unwritten.get(backlog, []) for backlog in backlogs.values()}
+            self._on_leases()
+
+    def _write(self) -> None:
+        for backlog, batches in self._unwritten.items():
+            if not batches and (batch := backlog.take()):
+                batches.append(batch)
+            while batches:
+                try:
+                    ingest(backlog.cluster_id, backlog.fence, batches[0])
+                except lease.Lost:
+                    self._renew_at = 0
+                    break
+                except _OUTAGE:
+                    raise
+                except Exception as error:
+                    batches[:1] = _split(batches[0], error)
+                else:
+                    del batches[0]
+
+    def _leave(self) -> None:
+        deadline = time.monotonic() + FAREWELL
+        try:
+            self._write()
+            while time.monotonic() < deadline and any(not b.due_in() for b in self.backlogs.values()):
+                self._write()
+            self._leases.release()
+        except _OUTAGE:
+            log.warning("The watcher stops without the database; its leases will run out by themselves.")
+        finally:
+            self._disconnect()
+
+    def _disconnect(self) -> None:
+        with contextlib.suppress(*_OUTAGE):
+            connection.close()
+
+
+def _split(batch: Batch, error: Exception) -> list[Batch]:
+    """Halve a batch that cannot be stored, so that one entry never holds up a whole cluster."""
+    if (half := len(batch.entries) // 2) > 0:
+        first = Batch(batch.entries[:half], set(), new_stamp())
+        return [first, batch._replace(entries=batch.entries[half:])]
+    for entry in batch.entries:
+        if isinstance(entry, Question) and entry.answer.set_running_or_notify_cancel():
+            entry.answer.set_exception(error)
+        what = f"{entry.kind} {entry.uid}" if isinstance(entry, Change) else type(entry).__name__
+        log.error("The watcher cannot store %r, and skips it.", what, exc_info=error)
+    return [batch._replace(entries=[])] if batch.entries and batch.touched else []
