@@ -12,11 +12,9 @@ from msgspec import inspect
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
 from dashboard.config.durations import parse_duration
-from dashboard.config.errors import ConfigFileError, closest, quote, suggest
+from dashboard.config.errors import ConfigFileError, Key, closest, key_path, quote, suggest
 from dashboard.config.safe_yaml import NULL, line_of
 from dashboard.config.schema import INTERNAL_FIELD, CatalogEntry, Config
-
-Key = tuple[str | int, ...]
 
 RECEIVERS: Key = ("alerts", "receivers")
 _BOOLEANS = dict.fromkeys(("true", "yes", "on"), True) | dict.fromkeys(("false", "no", "off"), False)
@@ -51,8 +49,7 @@ class Source:
 
     def error(self, key: Key, problem: str) -> ConfigFileError:
         line = next((self.lines[key[:n]] for n in range(len(key), -1, -1) if key[:n] in self.lines), None)
-        path = "".join(f"[{part}]" if isinstance(part, int) else f".{_key_name(part)}" for part in key)
-        return ConfigFileError(self.name, problem, line, path.removeprefix("."))
+        return ConfigFileError(self.name, problem, line, key_path(key))
 
     def _value(self, node: Node, expected: inspect.Type, key: Key) -> Any:
         self.lines.setdefault(key, line_of(node))
@@ -127,11 +124,6 @@ def _choice(text: str, choices: list[str], shown: str) -> str:
     if text in _APPRISE_SERVICES and "apprise" in choices:
         raise ValueError(f"{text} is reached through Apprise. Use `type: apprise`, with an Apprise URL.")
     raise ValueError(f"{shown} is not allowed here. {suggest(text, choices)}")
-
-
-def _key_name(name: str) -> str:
-    # A missing space after a colon makes a key of a value, which may be a secret.
-    return name if re.fullmatch(r"[\w./-]+", name) and quote(name, "") else "…"
 
 
 def _key_advice(name: str, allowed: list[str]) -> str:

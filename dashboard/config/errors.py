@@ -6,6 +6,8 @@ import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+Key = tuple[str | int, ...]  # the way to a value in the file
+
 # Room for names, patterns and durations, but not for a URL or a long token pasted in the wrong place.
 _HARMLESS = re.compile(r"(?!.*(?://|@|\w{32}))[^\x00-\x1f\x7f-\x9f]{0,64}")
 
@@ -20,6 +22,11 @@ class ConfigFileError(Exception):
     def __str__(self) -> str:
         place = f"{self.file}:{self.line}" if self.line else self.file
         return ": ".join(part for part in (place, self.key, self.problem) if part)
+
+
+def key_path(key: Key) -> str:
+    """Like `alerts.routes[0].teams`."""
+    return "".join(f"[{part}]" if isinstance(part, int) else f".{_key_name(part)}" for part in key).removeprefix(".")
 
 
 def quote(text: str, otherwise: str = "this value") -> str:
@@ -39,6 +46,11 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     if meant := closest(word, choices):
         return f"Did you mean {meant!r}?"
     return f"Use one of: {', '.join(choices)}."
+
+
+def _key_name(name: str) -> str:
+    # A missing space after a colon makes a key of a value, which may be a secret.
+    return name if re.fullmatch(r"[\w./-]+", name) and _HARMLESS.fullmatch(name) else "…"
 
 
 def _fold(word: str) -> str:

@@ -8,7 +8,8 @@ from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
-from dashboard.config.convert import Key, Source
+from dashboard.config.convert import Source
+from dashboard.config.errors import Key
 from dashboard.config.schema import Receiver
 
 _VARIABLE = re.compile(r"\$\$\{|\$\{(?:(?P<name>[A-Za-z_][A-Za-z0-9_]*)(?::-(?P<default>[^{}]*))?\})?")
@@ -22,8 +23,10 @@ def resolve(receiver: Receiver, source: Source, key: Key) -> Receiver:
             text = _VARIABLE.sub(_substitute, text).strip()
         except ValueError as error:
             raise source.error((*key, *field), str(error)) from None
-        if re.search(r"[\x00-\x1f\x7f]", text):
-            raise source.error((*key, *field), "holds a line break or a control character. Remove it.")
+        if not text.isprintable():
+            raise source.error(
+                (*key, *field), "holds a line break, a no-break space or an invisible character. Retype it."
+            )
         return text
 
     if "${" in receiver.name:
@@ -60,8 +63,8 @@ def _mistake(receiver: Receiver) -> tuple[str, str] | None:
         return "secret", "signs only `type: webhook`. Remove it, or change the type."
     if receiver.type == "apprise" and receiver.headers:
         return "headers", "are not sent by `type: apprise`. Remove them."
-    if not all(_HEADER_NAME.fullmatch(name) for name in receiver.headers):
-        return "headers", "has a name that HTTP does not allow. Write each as `Name: value`."
+    if not all(_HEADER_NAME.fullmatch(name) and value.isascii() for name, value in receiver.headers.items()):
+        return "headers", "has a name or value that HTTP does not allow. Write each as `Name: value`, in ASCII."
     if not receiver.url:
         return None if receiver.type == "pagerduty" else ("url", "is missing. Add it.")
     if receiver.type == "apprise":

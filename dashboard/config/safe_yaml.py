@@ -21,6 +21,7 @@ _TAG = "tag:yaml.org,2002:"
 NULL = f"{_TAG}null"
 _TYPED = {f"{_TAG}{name}" for name in ("null", "bool", "int", "float")}
 _KNOWN = {None, "!", *_TYPED, *(f"{_TAG}{name}" for name in ("str", "seq", "map", "binary", "timestamp"))}
+_TOO_DEEP = f"is nested more than {MAX_DEPTH} levels deep. Flatten it."
 _QUOTE_IT = "If it is text that starts with * & ! % @ ` [ or {, or holds ': ', put it in quotes."
 
 # UTF-32 first: its little-endian mark begins with UTF-16's.
@@ -79,12 +80,16 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, name: str) -> ConfigFi
     context = error.context or ""
     # A quote, a bracket or a key's colon is missed only on some later line.
     line = min(began if re.search("quoted|flow|simple key", context) else found, len(lines))
-    source = lines[line - 1] if line else ""
+    above, source = ["", "", *lines][line : line + 2]
     indent = source[: len(source) - len(source.lstrip())]
+    if "nesting" in str(error.problem):  # libyaml's own limit, which it may reach while looking ahead
+        return ConfigFileError(name, _TOO_DEEP, line)
     if "\t" in indent:
         fix = "Indent with spaces, not tabs."
-    elif not indent.isascii():
-        fix = "Indent with plain spaces: this line has no-break ones."
+    elif "\u00a0" in source + above:
+        fix = "Replace the no-break spaces on this line or the one above with plain ones."
+    elif source.startswith("```"):
+        fix = "Remove the Markdown fence."
     elif "quoted" in context:
         fix = "Close the quote, and use single quotes around backslashes."
     elif "flow" in context:
@@ -156,7 +161,7 @@ class _Composer:
 
     def _reach(self, event: yaml.Event, depth: int) -> None:
         if depth > MAX_DEPTH:
-            raise self._error(event, f"is nested more than {MAX_DEPTH} levels deep. Flatten it.")
+            raise self._error(event, _TOO_DEEP)
         self.deepest = max(self.deepest, depth)
 
     def _pairs(self, children: list[Node]) -> list[tuple[Node, Node]]:

@@ -18,6 +18,8 @@ class Section(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
 
 class ClusterConfig(Section, frozen=True, kw_only=True):
+    """A cluster to watch, and how to reach it."""
+
     name: str
     kubeconfig: str | None = None
     context: str | None = None
@@ -29,6 +31,8 @@ class ClusterConfig(Section, frozen=True, kw_only=True):
 
 
 class ThresholdRule(Section, frozen=True, kw_only=True):
+    """How long the deletions that it matches may take. The first rule that matches wins."""
+
     warning: timedelta
     critical: timedelta | None = None
     clusters: tuple[str, ...] = ()
@@ -38,6 +42,8 @@ class ThresholdRule(Section, frozen=True, kw_only=True):
 
 
 class Team(Section, frozen=True, kw_only=True):
+    """Some people, and the clusters and namespaces that are theirs."""
+
     name: str
     clusters: tuple[str, ...] = ()
     namespaces: tuple[str, ...] = ()  # none: the whole cluster, cluster-scoped objects included
@@ -46,6 +52,8 @@ class Team(Section, frozen=True, kw_only=True):
 
 
 class Receiver(Section, frozen=True, kw_only=True):
+    """Somewhere to send alerts. Its URL, keys and headers may name ${VARIABLES}."""
+
     name: str
     type: Literal["webhook", "apprise", "pagerduty", "alertmanager"]
     url: str = ""
@@ -62,6 +70,8 @@ class Receiver(Section, frozen=True, kw_only=True):
 
 
 class Route(Section, frozen=True, kw_only=True):
+    """Which alerts go to which receivers."""
+
     receivers: tuple[str, ...]
     clusters: tuple[str, ...] = ()
     namespaces: tuple[str, ...] = ()
@@ -72,6 +82,8 @@ class Route(Section, frozen=True, kw_only=True):
 
 
 class Alerts(Section, frozen=True, kw_only=True):
+    """Where alerts go, and when."""
+
     receivers: tuple[Receiver, ...] = ()
     routes: tuple[Route, ...] = ()  # none: everything goes to every receiver
     group_wait: timedelta = timedelta(seconds=10)
@@ -82,6 +94,8 @@ class Alerts(Section, frozen=True, kw_only=True):
 
 
 class Remediation(Section, frozen=True, kw_only=True):
+    """Limits on remedies, in the clusters that allow them."""
+
     protected_namespaces: tuple[str, ...] = ()  # besides kube-system
     writes_per_second: float = 5
 
@@ -105,11 +119,15 @@ class CatalogEntry(Section, frozen=True, kw_only=True):
 
 
 class Retention(Section, frozen=True, kw_only=True):
+    """How long records are kept."""
+
     history: timedelta = timedelta(days=30)
     alerts: timedelta = timedelta(days=90)
 
 
 class Config(Section, frozen=True, kw_only=True):
+    """The whole file. Every key is optional."""
+
     clusters: tuple[ClusterConfig, ...] = ()
     exclude: tuple[str, ...] = ()  # in every cluster
     stuck_after: timedelta | None = None  # --stuck-after replaces it

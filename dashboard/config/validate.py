@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
 
-from dashboard.config.convert import Key, Source
-from dashboard.config.errors import quote, suggest
+from dashboard.config.convert import Source
+from dashboard.config.errors import Key, quote, suggest
 from dashboard.config.patterns import matches
 from dashboard.config.schema import ClusterConfig, Config, Receiver, Team
 
@@ -108,9 +108,6 @@ def _values(config: Config) -> Mistakes:
     for n, entry in enumerate(config.catalog):
         if entry.workload and not re.fullmatch(r"[a-z0-9-]+/[a-z0-9.-]+", entry.workload):
             yield ("catalog", n, "workload"), f"{quote(entry.workload)} names no workload. Write NAMESPACE/NAME."
-    for name in ("remind_every", "digest_every"):
-        if getattr(config.alerts, name) < timedelta(seconds=1):
-            yield ("alerts", name), "would send without pause. Give a longer time, like 4h."
     for name in ("history", "alerts"):
         # `history: 30` surely means days, and would erase the history within a minute.
         if getattr(config.retention, name) < timedelta(hours=1):

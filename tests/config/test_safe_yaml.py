@@ -1,0 +1,81 @@
+import contextlib
+
+import pytest
+import yaml
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from dashboard.config import safe_yaml
+from dashboard.config.errors import ConfigFileError
+
+
+@pytest.fixture(params=["CSafeLoader", "SafeLoader"])
+def load(request, monkeypatch):
+    """PyYAML may be built with or without libyaml."""
+    monkeypatch.setattr(safe_yaml, "_Loader", getattr(yaml, request.param))
+    return lambda text, **options: safe_yaml.load_documents(text, "m.yaml", **options)
+
+
+def test_every_document_is_read_and_empty_ones_are_dropped(load):
+    assert load(b"---\n# a comment\n---\na: 1\n---\n---\nb: [true, ~, 1.5]\n") == [{"a": 1}, {"b": [True, None, 1.5]}]
+
+
+def test_values_stay_as_json_would_have_them(load):
+    assert load("80: 2026-01-01\non: 12:30\nop: =\nq: '1'") == [
+        {"80": "2026-01-01", "on": "12:30", "op": "=", "q": "1"}
+    ]
+
+
+def test_the_last_repeated_key_wins_in_manifests(load):
+    assert load("app: a\napp: b") == [{"app": "b"}]
+
+
+def test_own_keys_beat_merged_ones_and_earlier_merges_beat_later(load):
+    [document] = load("a: &a {x: 1, y: 1}\nb: &b {x: 2, z: 2}\nc: {y: 3, <<: [*a, *b]}")
+    assert document["c"] == {"x": 1, "y": 3, "z": 2}
+
+
+def chain(link, length):
+    return "a0: &a0 {k: v}\n" + "".join(f"a{n + 1}: &a{n + 1} {link(f'*a{n}')}\n" for n in range(length))
+
+
+HOSTILE = {
+    "alias bomb": (chain(lambda a: f"[{', '.join([a] * 10)}]", 30), "aliases expand"),
+    "merge bomb": (chain(lambda a: f"{{<<: [{', '.join([a] * 10)}]}}", 30), "aliases expand"),
+    "one long text many times": (f"a: &a {'x' * 64000}\nb: [{'*a, ' * 200}]", "aliases expand"),
+    "depth": ("[" * 100_000, "nested more than"),
+    "depth by aliases": (chain(lambda a: f"{'[' * 60}{a}{']' * 60}", 30), "nested more than"),
+    "cycle": ("a: &a [*a]", "names no anchor"),
+    "anchor of another document": ("a: &a 1\n---\nb: *a", "names no anchor"),
+    "python tag": ("a: !!python/object/apply:os.getcwd []", "tags are not supported"),
+    "unrendered template": ("a: {{ .Values.a }}", "render it first"),
+    "merged scalar": ("<<: 1", "merges only mappings"),
+    "false number": ("a: !!int many", "no valid number"),
+    "huge number": ("a: " + "9" * 5000, "no valid number"),
+    "binary": (b"a: 1\n\x00", "m.yaml:2: holds the control character U\\+0000"),
+    "latin-1": (b"a: 1\nb: caf\xe9", "m.yaml:2: is not UTF-8"),
+}
+
+
+@pytest.mark.parametrize("name", HOSTILE)
+def test_hostile_or_broken_yaml_is_refused(load, name):
+    text, message = HOSTILE[name]
+    with pytest.raises(ConfigFileError, match=message):
+        load(text)
+
+
+def test_an_oversized_file_is_refused_without_being_read_whole(tmp_path):
+    path = tmp_path / "big.yaml"
+    path.write_bytes(b"#" * 3 * safe_yaml.MIB)
+    data = safe_yaml.read_file(path, safe_yaml.MIB)
+
+    assert len(data) == safe_yaml.MIB + 1
+    with pytest.raises(ConfigFileError, match="larger than 1 MiB"):
+        safe_yaml.load_documents(data, "big.yaml", safe_yaml.MIB)
+
+
+@settings(derandomize=True, deadline=None, max_examples=300)
+@given(st.lists(st.sampled_from([*"a1:-,[]{}\n\t\"'\\|%#?", ": ", "- ", "  ", "&a ", "*a", "<<", "---\n", "!!int "])))
+def test_any_text_gives_documents_or_a_config_file_error(pieces):
+    with contextlib.suppress(ConfigFileError):
+        assert isinstance(safe_yaml.load_documents("".join(pieces), "m.yaml"), list)
