@@ -99,12 +99,13 @@ class Checkup:
         for spot in discovery.failures:
             if not is_excluded(self.cluster.exclude, f"*.{spot.group}"):
                 yield Result(Level.BLIND, f"Cannot discover {spot.resource}: {spot.reason}. Restore its APIService.")
-        on_demand = [discovery.resources[kind] for kind in (kinds.EVENT, kinds.LEASE) if kind in discovery.resources]
-        everything = [*followed(discovery), *on_demand]
+        # Events and Leases are not in the inventory, but they are evidence.
+        evidence = [discovery.resources[kind] for kind in (kinds.EVENT, kinds.LEASE) if kind in discovery.resources]
+        everything = [*followed(discovery), *evidence]
         wanted = self._included(everything)
         if excluded := sorted({each.name for each in everything} - {each.name for each in wanted}):
             yield Result(Level.OK, "Not read, as the config file says:", excluded)
-        yield from _listing(client, wanted, on_demand)
+        yield from _listing(client, wanted)
         if _denied(client, [_ACCESS_REVIEW]):
             problem = "May not review access, so a controller that has lost its rights goes unnoticed."
             yield Result(Level.BLIND, f"{problem} Grant `create` on {_ACCESS_REVIEW.name}.")
@@ -144,10 +145,10 @@ def _identity(client: Client) -> str:
     return review.get("status", {}).get("userInfo", {}).get("username") or f"context {client.credentials.name}"
 
 
-def _listing(client: Client, wanted: list[Resource], on_demand: list[Resource]) -> Iterator[Result]:
+def _listing(client: Client, wanted: list[Resource]) -> Iterator[Result]:
     problems = dict(zip(wanted, _each(lambda resource: _try_listing(client, resource), wanted), strict=True))
     listed = [each for each in wanted if not problems[each]]
-    watched = [each for each in listed if each not in on_demand and "watch" in each.verbs]
+    watched = [each for each in listed if each.key != kinds.LEASE and "watch" in each.verbs]
     unwatched = _denied(client, [Right("watch", each.group, each.plural) for each in watched])
     if count := len(listed) - len(unwatched):
         yield Result(

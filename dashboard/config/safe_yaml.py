@@ -129,14 +129,15 @@ class _Composer:
         self._reach(event, depth)
         self.size += 1
         node: Node
+        mark = event.start_mark
         if isinstance(event, yaml.ScalarEvent):
             self.size += len(event.value) // 64  # many aliases of one long text are a bomb too
             tag = event.tag or self.parser.resolve(ScalarNode, event.value, event.implicit)
-            node = ScalarNode(tag, event.value, event.start_mark, style=event.style)
+            node = ScalarNode(tag, event.value, mark, style=event.style)
         elif isinstance(event, yaml.SequenceStartEvent):
-            node = SequenceNode(f"{_TAG}seq", self._children(depth), event.start_mark)
+            node = SequenceNode(f"{_TAG}seq", self._children(depth), mark)
         else:
-            node = MappingNode(f"{_TAG}map", self._pairs(self._children(depth)), event.start_mark)
+            node = MappingNode(f"{_TAG}map", self._pairs(self._children(depth)), mark)
         if event.anchor:
             self.anchors[event.anchor] = (node, self.size - size, self.deepest - depth)
         self.deepest = max(self.deepest, deepest)
