@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 
 from watcher.records import SDK_OWNER, Kind, Record
 
@@ -38,6 +39,10 @@ class Index:
         (first, value), *rest = wanted
         found = self._table(kind, first).get(value, ())
         return [record for record in found if all(value in _VALUES[name](record) for name, value in rest)]
+
+    @cached_property
+    def deleting(self) -> Sequence[Record]:
+        return [record for record in self if record.deletion]
 
     def suspects(self) -> list[Record]:
         absent = {owner.uid for record in self for owner in record.owners}

@@ -97,6 +97,9 @@ class ListedCluster:
             kind, namespace=namespace, name=name, uid=uid, owner=owner, finalizer=finalizer, mark=mark
         )
 
+    def deleting(self) -> Sequence[Record]:
+        return self.index.deleting
+
     def suspects(self) -> Iterable[Record]:
         return self.index.suspects()
 

@@ -134,8 +134,8 @@ class Page:
             self.add()
 
     def _others(self, incident: Incident) -> None:
-        drawn = {incident.lead.object, *(edge.target for edge in incident.lead.chain)}
-        if others := [str(each.object) for each in incident.members if each.object not in drawn]:
+        drawn = set() if self.style.verbose else {edge.target for edge in incident.lead.chain}
+        if others := [str(each.object) for each in incident.members[1:] if each.object not in drawn]:
             self.add(Text.assemble(("Likewise: ", "bold"), plain(self._sample(others, SAMPLE // 2))), 2)
 
     def _checks(self, diagnosis: Diagnosis) -> None:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
+from msgspec.structs import replace
 from rich.console import Group, RenderableType
 from rich.text import Text
 from rich.tree import Tree
@@ -53,9 +54,9 @@ def chain_tree(
     heading: Text, root: Ref, chain: Sequence[Edge], causes: Sequence[Cause], style: Style, *, pruned: bool = False
 ) -> Tree:
     """If `pruned`, only the branches that lead to these causes are drawn."""
-    edges = _leading_to(causes, chain) if pruned else chain
+    telling = set(_leading_to(causes, chain))
     children: dict[_Name, list[Edge]] = {}
-    for edge in edges:
+    for edge in chain if style.verbose and not pruned else _folded(chain, telling, pruned):
         children.setdefault(_name(edge.source), []).append(edge)
     tree = Tree(heading, guide_style="dim")
     nodes = {_name(root): tree}
@@ -100,6 +101,18 @@ def _leading_to(causes: Sequence[Cause], chain: Sequence[Edge]) -> list[Edge]:
     return [
         edge for edge in chain if _name(edge.target) in leading or (_name(edge.source), _name(edge.target)) in blamed
     ]
+
+
+def _folded(chain: Sequence[Edge], telling: set[Edge], pruned: bool) -> Iterator[Edge]:
+    """Of like siblings, those that lead to a cause, or else the first; the last of these counts the rest."""
+    alike: dict[tuple[_Name, str, Kind], list[Edge]] = {}
+    for edge in chain:
+        alike.setdefault((_name(edge.source), edge.why, edge.target.key), []).append(edge)
+    for siblings in alike.values():
+        if shown := [edge for edge in siblings if edge in telling] or ([] if pruned else siblings[:1]):
+            *first, last = shown
+            yield from first
+            yield replace(last, count=sum(edge.count for edge in siblings) - sum(edge.count for edge in first))
 
 
 def _edge(edge: Edge, repeated: bool) -> Text:
