@@ -32,5 +32,9 @@ def _regex(piece: str) -> str:
     if len(piece) == 1:
         return re.escape(piece)
     # The three dialects disagree about ranges and escapes in a class, so its members are spelled out.
-    members = "".join(re.escape(char) for char in sorted({*string.printable, *piece}) if fnmatchcase(char, piece))
-    return f"[{members}]" if members else "(?!.?)"
+    negated = piece.startswith("[!")
+    chars = sorted({*string.printable, *piece})
+    listed = "".join(re.escape(char) for char in chars if fnmatchcase(char, piece) != negated)
+    if not listed:
+        return "." if negated else "(?!.?)"
+    return f"[^{listed}]" if negated else f"[{listed}]"
