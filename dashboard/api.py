@@ -8,6 +8,6 @@ from dashboard.alerts.api import router as alerts
 from dashboard.findings.api import router as findings
 from dashboard.remediation.api import router as remediation
 
-api = NinjaAPI(title="Limbo", version="1", urls_namespace="api", auth=TokenAuth())
+api = NinjaAPI(title="Limbo", version="1", urls_namespace="api", auth=TokenAuth(), docs_url=None)
 for router in (findings, remediation, alerts, accounts):
     api.add_router("", router)

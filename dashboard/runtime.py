@@ -8,6 +8,7 @@ from django.conf import settings
 from django.urls import get_script_prefix, reverse
 from msgspec.structs import replace
 
+from dashboard.config.clusters import settle
 from dashboard.config.durations import parse_duration
 from dashboard.config.load import load_config
 from dashboard.config.schema import ClusterConfig, Config, Receiver
@@ -36,22 +37,7 @@ def config() -> Config:
 @cache
 def clusters() -> dict[str, ClusterConfig]:
     """Every cluster to watch, with `kubeconfig`, `exclude` and `remediation` settled."""
-    kubeconfig = settings.LIMBO_KUBECONFIG or None
-    named = {cluster.name: cluster for cluster in config().clusters}
-    for context in settings.LIMBO_CONTEXT:
-        named.setdefault(context, ClusterConfig(name=context, context=context))
-    if not named:
-        name = Credentials.load(kubeconfig, None).name
-        named[name] = ClusterConfig(name=name)
-    return {
-        name: replace(
-            cluster,
-            kubeconfig=cluster.kubeconfig or kubeconfig,
-            exclude=(*config().exclude, *cluster.exclude),
-            remediation=settings.LIMBO_REMEDIATION if cluster.remediation is None else cluster.remediation,
-        )
-        for name, cluster in named.items()
-    }
+    return settle(config(), settings.LIMBO_KUBECONFIG or None, settings.LIMBO_CONTEXT, settings.LIMBO_REMEDIATION)
 
 
 @cache

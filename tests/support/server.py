@@ -11,6 +11,7 @@ from pathlib import Path
 
 import requests
 import yaml
+from websockets.sync.client import connect
 
 from dashboard.sandbox.process import Process, free_port
 from tests.support import until
@@ -33,6 +34,37 @@ def environment(**variables):
     kept = {name: value for name, value in os.environ.items() if not name.upper().startswith(dropped)}
     kept |= {name: os.environ[name] for name in ("LIMBO_BIN_DIR", "LIMBO_CACHE_DIR") if name in os.environ}
     return kept | {"KUBECONFIG": os.devnull} | {name: str(value) for name, value in variables.items()}
+
+
+def follow_link(link):
+    """The `requests` session that a one-time link signs in."""
+    session = requests.Session()
+    page = session.get(link, timeout=60)
+    page.raise_for_status()
+    if page.url == link:
+        csrf = next(cookie.value for cookie in session.cookies if "csrf" in cookie.name)
+        session.post(link, {"csrfmiddlewaretoken": csrf}, timeout=60).raise_for_status()
+    return session
+
+
+def open_socket(url, session):
+    """The socket by which a signed-in session's pages are prompted."""
+    cookies = "; ".join(f"{cookie.name}={cookie.value}" for cookie in session.cookies)
+    origin = "/".join(url.split("/")[:3])
+    address = f"ws{url.removeprefix('http')}/live"
+    return connect(address, origin=origin, additional_headers={"Cookie": cookies}, proxy=None, open_timeout=60)
+
+
+def write_kubeconfig(path, current=None, **servers):
+    """One context for each keyword: a ControlPlane, or None for a cluster that refuses connections."""
+    config = {"clusters": [], "users": [], "contexts": [], "current-context": current or next(iter(servers))}
+    for name, plane in servers.items():
+        cluster = {"server": plane.url, "certificate-authority": plane.admin.ca} if plane else {}
+        config["clusters"].append({"name": name, "cluster": cluster or {"server": f"https://127.0.0.1:{free_port()}"}})
+        config["users"].append({"name": name, "user": {"token": plane.admin.token if plane else "none"}})
+        config["contexts"].append({"name": name, "context": {"cluster": name, "user": name}})
+    path.write_text(yaml.safe_dump(config))
+    return path
 
 
 class Site:
@@ -124,11 +156,7 @@ class Site:
 
     def session(self, role="admin", user=None):
         """A signed-in `requests` session, for pages and sockets without a browser."""
-        session, link = requests.Session(), self.link(role, user)
-        if session.get(link, timeout=60).url == link:
-            csrf = next(cookie.value for cookie in session.cookies if "csrf" in cookie.name)
-            session.post(link, {"csrfmiddlewaretoken": csrf}, timeout=60).raise_for_status()
-        return session
+        return follow_link(self.link(role, user))
 
     def request(self, method, path, body=None, *, role="admin", user=None, token=None, **query):
         """A call under /api/v1; gives the response, whatever its status."""

@@ -44,11 +44,11 @@ class Service:
 class Redis(Service):
     """It keeps nothing on disk, so a kill loses all its data."""
 
-    def __init__(self):
+    def __init__(self, *flags, password=""):
         super().__init__()
-        self.url = f"redis://127.0.0.1:{self.port}/0"
-        program = binaries.find(binaries.REDIS) / "redis-server"
-        command = [program, "--bind", "127.0.0.1", "--port", str(self.port), "--save", ""]
+        self.url = f"redis://{f':{password}@' if password else ''}127.0.0.1:{self.port}/0"
+        self.bin = binaries.find(binaries.REDIS)
+        command = [self.bin / "redis-server", "--bind", "127.0.0.1", "--port", str(self.port), "--save", "", *flags]
         self.process = Process(command, self.dir / "log", cwd=self.dir)
 
     def _answers(self):
@@ -61,7 +61,7 @@ class Redis(Service):
 
 
 class Postgres(Service):
-    def __init__(self):
+    def __init__(self, password=""):
         super().__init__()
         # PostgreSQL refuses to run as root, and the user that stands in cannot read root's home.
         root = os.geteuid() == 0
@@ -70,15 +70,18 @@ class Postgres(Service):
         if root:
             os.chown(self.dir, user, -1)
         initdb = [self.bin / "initdb", "-D", "data", "-U", "limbo", "-A", "trust", "-E", "UTF8", "--no-locale", "-N"]
+        if password:
+            (self.dir / "password").write_text(password)
+            initdb += ["--pwfile=password", "--auth-host=scram-sha-256"]
         subprocess.run(initdb, cwd=self.dir, user=user, check=True, stdout=subprocess.DEVNULL)
         options = ["listen_addresses=127.0.0.1", f"port={self.port}", "unix_socket_directories=", "fsync=off"]
         command = [self.bin / "postgres", "-D", "data", *(f"--{option}" for option in options)]
         self.process = Process(command, self.dir / "log", cwd=self.dir, user=user)
-        self.url = f"postgres://limbo@127.0.0.1:{self.port}/postgres"
+        self.url = f"postgres://limbo{f':{password}' if password else ''}@127.0.0.1:{self.port}/postgres"
 
-    def database(self):
+    def database(self, name=None):
         """The URL of a new, empty database."""
-        name = f"limbo_{unique()}"
+        name = name or f"limbo_{unique()}"
         with psycopg.connect(self.url, autocommit=True) as connection:
             connection.execute(f"CREATE DATABASE {name}")
         return f"{self.url.rpartition('/')[0]}/{name}"

@@ -1,0 +1,76 @@
+{{- define "limbo.name" -}}
+{{- ternary .Release.Name (printf "%s-limbo" .Release.Name) (contains "limbo" .Release.Name) | trunc 55 | trimSuffix "-" -}}
+{{- end -}}
+
+{{/* Releases of one name in two namespaces must not share a ClusterRole. */}}
+{{- define "limbo.globalName" -}}
+{{ .Release.Namespace }}:{{ include "limbo.name" . }}
+{{- end -}}
+
+{{- define "limbo.selector" -}}
+app.kubernetes.io/name: limbo
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end -}}
+
+{{- define "limbo.labels" -}}
+{{ include "limbo.selector" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end -}}
+
+{{/* The config file: the user's, with what the chart's switches imply for the cluster that Limbo runs in. */}}
+{{- define "limbo.config" -}}
+{{- $config := deepCopy .Values.config -}}
+{{- $clusters := $config.clusters | default (list (dict "name" .Values.clusterName)) -}}
+{{- range $clusters -}}
+  {{- if not .kubeconfig -}}
+    {{- if not $.Values.rbac.secrets -}}
+      {{- $_ := set . "exclude" (append (.exclude | default list) "secrets" | uniq) -}}
+    {{- end -}}
+    {{- if $.Values.remediation.impersonate -}}
+      {{- $_ := set . "impersonate" true -}}
+    {{- end -}}
+  {{- end -}}
+{{- end -}}
+{{- toYaml (set $config "clusters" $clusters) -}}
+{{- end -}}
+
+{{/*
+RBAC cannot say "everything but Secrets": the group "*" includes the core group. So without rbac.secrets the core
+kinds are named, and so is each other group that the cluster serves now. Takes (list $ verbs).
+*/}}
+{{- define "limbo.everyKind" -}}
+{{- $top := first . -}}
+{{- $verbs := last . | toJson -}}
+{{- if $top.Values.rbac.secrets -}}
+- apiGroups: ["*"]
+  resources: ["*"]
+  verbs: {{ $verbs }}
+{{- else -}}
+{{- $groups := $top.Values.rbac.extraGroups -}}
+{{- range $top.Capabilities.APIVersions -}}
+  {{- $groups = append $groups (splitList "/" . | first) -}}
+{{- end -}}
+- apiGroups: [""]
+  resources:
+    - componentstatuses
+    - configmaps
+    - endpoints
+    - events
+    - limitranges
+    - namespaces
+    - nodes
+    - persistentvolumeclaims
+    - persistentvolumes
+    - pods
+    - podtemplates
+    - replicationcontrollers
+    - resourcequotas
+    - serviceaccounts
+    - services
+  verbs: {{ $verbs }}
+- apiGroups: {{- without (concat $groups (list "apiregistration.k8s.io")) "v1" | uniq | sortAlpha | toYaml | nindent 4 }}
+  resources: ["*"]
+  verbs: {{ $verbs }}
+{{- end -}}
+{{- end -}}

@@ -1,0 +1,61 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ include "limbo.name" . }}
+  labels: {{- include "limbo.labels" . | nindent 4 }}
+  {{- with .Values.serviceAccountAnnotations }}
+  annotations: {{- toYaml . | nindent 4 }}
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ include "limbo.globalName" . }}:read
+  labels: {{- include "limbo.labels" . | nindent 4 }}
+rules:
+  # No "get": on every resource it would also open pods/exec and nodes/proxy, which is more than reading.
+  {{- include "limbo.everyKind" (list . (list "list" "watch")) | nindent 2 }}
+  - apiGroups: ["", apiregistration.k8s.io, apiextensions.k8s.io]
+    resources: [namespaces, apiservices, customresourcedefinitions]
+    verbs: [get]
+  # Asks whether a controller may still do its work. It stores nothing.
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]
+{{- if .Values.remediation.enabled }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ include "limbo.globalName" . }}:remediate
+  labels: {{- include "limbo.labels" . | nindent 4 }}
+rules:
+  {{- include "limbo.everyKind" (list . (list "get" "patch" "delete")) | nindent 2 }}
+  - apiGroups: [""]
+    resources: [namespaces, events]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [namespaces/finalize]
+    verbs: [update]
+  {{- if .Values.remediation.impersonate }}
+  - apiGroups: [""]
+    resources: [users, groups]
+    verbs: [impersonate]
+  {{- end }}
+{{- end }}
+{{- range ternary (list "read" "remediate") (list "read") .Values.remediation.enabled }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ include "limbo.globalName" $ }}:{{ . }}
+  labels: {{- include "limbo.labels" $ | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: {{ include "limbo.globalName" $ }}:{{ . }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "limbo.name" $ }}
+    namespace: {{ $.Release.Namespace | quote }}
+{{- end }}

@@ -1,0 +1,195 @@
+"""The chart, installed by real helm. No container can run here, so its pod's command runs as a process."""
+
+import contextlib
+import json
+import subprocess
+from dataclasses import dataclass
+
+import pytest
+import yaml
+
+from dashboard.config.load import load_config
+from dashboard.sandbox import binaries, props, scenarios
+from dashboard.sandbox.kube import Ref
+from dashboard.sandbox.scenarios import apiserver, builtin, controllers
+from tests.support import image, unique, until
+from tests.support.job import behind_a_stopped_operator, main_job
+from tests.support.server import Limbo
+
+CHART = image.ROOT / "deploy" / "limbo"
+IMAGE = "--set=image.repository=registry.example.com/limbo"
+
+
+def helm(*words, kubeconfig="/dev/null", check=True):
+    command = [binaries.find(binaries.HELM) / "helm", f"--kubeconfig={kubeconfig}", *words]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert not (check and done.returncode), done.stdout + done.stderr
+    return done
+
+
+def rendered(*flags):
+    return [
+        document for document in yaml.safe_load_all(helm("template", "limbo", CHART, IMAGE, *flags).stdout) if document
+    ]
+
+
+def test_it_passes_lint():
+    assert "0 chart(s) failed" in helm("lint", "--strict", CHART, IMAGE).stdout
+
+
+@pytest.mark.parametrize(
+    ("flags", "said"),
+    [
+        ([], "Set image.repository"),
+        ([IMAGE, "--set=remediation.enable=true"], "enable"),
+        ([IMAGE, "--set=rbac.extraGroups={*}"], "extraGroups"),
+        ([IMAGE, "--set=scaleOut.enabled=true"], "Set scaleOut.secret"),
+        ([IMAGE, "--set=ingress.enabled=true"], "Set url"),
+        ([IMAGE, "--set=serviceMonitor.enabled=true"], "LIMBO_METRICS_TOKEN"),
+    ],
+)
+def test_a_mistake_in_the_values_is_named(flags, said):
+    done = helm("template", CHART, *flags, check=False)
+
+    assert done.returncode != 0
+    assert said in done.stderr
+
+
+def test_the_switches_bear_only_on_the_cluster_that_limbo_runs_in(tmp_path):
+    clusters = [{"name": "hub", "exclude": ["*.example.com"]}, {"name": "edge", "kubeconfig": "/etc/limbo/edge"}]
+    documents = rendered(f"--set-json=config.clusters={json.dumps(clusters)}", "--set=remediation.impersonate=true")
+    (tmp_path / "limbo.yaml").write_text(next(d for d in documents if d["kind"] == "ConfigMap")["data"]["limbo.yaml"])
+
+    settled = [(cluster.exclude, cluster.impersonate) for cluster in load_config(tmp_path / "limbo.yaml").clusters]
+    assert settled == [(("*.example.com", "secrets"), True), ((), False)]
+
+
+@dataclass
+class Release:
+    plane: object
+    namespace: str
+
+    def helm(self, *words):
+        return helm(*words, f"--namespace={self.namespace}", kubeconfig=self.plane.kubeconfig)
+
+    def set(self, *values):
+        done = self.helm("upgrade", "--install", "limbo", CHART, IMAGE, *(f"--set={value}" for value in values))
+        assert "violate PodSecurity" not in done.stderr
+
+    def may(self, verb, resource, group=""):
+        resource, _, subresource = resource.partition("/")
+        asked = {"verb": verb, "group": group, "resource": resource, "subresource": subresource}
+        spec = {"user": f"system:serviceaccount:{self.namespace}:limbo", "resourceAttributes": asked}
+        review = Ref("authorization.k8s.io/v1", "SubjectAccessReview")
+        return self.plane.admin.create(review, spec=spec)["status"]["allowed"]
+
+    def objects(self, kind, api_version="apps/v1"):
+        return self.plane.admin.items(Ref(api_version, kind, "", self.namespace))
+
+    @contextlib.contextmanager
+    def running(self):
+        """The pod's arguments, variables and config file, with its service account's token."""
+        (pod,) = (deployment["spec"]["template"]["spec"] for deployment in self.objects("Deployment"))
+        (container,) = pod["containers"]
+        assert container["args"] == ["up"]
+        token = self.plane.admin.token_for(Ref("v1", "ServiceAccount", pod["serviceAccountName"], self.namespace))
+        kubeconfig = self.plane.write_kubeconfig(self.plane.dir / self.namespace, token)
+        config = self.plane.admin.get(Ref("v1", "ConfigMap", "limbo", self.namespace))["data"]["limbo.yaml"]
+        env = {variable["name"]: variable["value"] for variable in container["env"]}
+        mounts = {mount["name"]: mount["mountPath"] for mount in container["volumeMounts"]}
+        assert env.pop("LIMBO_CONFIG") == f"{mounts['config']}/limbo.yaml"
+        del env["LIMBO_URL"]
+        with Limbo(kubeconfig, config=config, env=env) as limbo:
+            yield limbo
+
+
+@pytest.fixture(scope="module")
+def staged(stage):
+    chosen = [controllers.controller_lost_its_rights, controllers.cleanup_keeps_failing]
+    chosen += [apiserver.webhook_is_dead, builtin.claim_still_mounted]
+    answers = [answer for answers in scenarios.play(stage, chosen, unique()).values() for answer in answers]
+    yield answers
+    for answer in answers:
+        answer.cure()
+
+
+@pytest.fixture(scope="module")
+def release(plane, stage):
+    strict = {f"pod-security.kubernetes.io/{mode}": "restricted" for mode in ("enforce", "warn")}
+    return Release(plane, props.namespace(stage, unique("chart"), {"labels": strict}).name)
+
+
+def test_by_default_its_rights_suffice_to_diagnose_and_allow_no_write_and_no_secret(staged, release):
+    release.set()
+    until("a pod that the restricted policy admits", lambda: release.objects("Pod", "v1"))
+
+    with release.running() as limbo:
+        for answer in staged:
+            (cause,) = limbo.finding(answer.subject, answer.cause)["causes"]
+            assert answer.culprit.matches(cause["culprit"])
+        assert [spot["resource"] for spot in limbo.get("/findings")["blind_spots"]] == ["secrets"]
+    forbidden = [("list", "secrets"), ("get", "secrets"), ("get", "pods/exec"), ("get", "nodes/proxy")]
+    forbidden += [(verb, "configmaps") for verb in ("create", "update", "patch", "delete")]
+    assert [right for right in forbidden if release.may(*right)] == []
+
+
+def test_the_secrets_switch_covers_future_kinds_and_still_only_lists(release):
+    release.set()
+    assert not release.may("list", "things", "future.example.com")
+    release.set("rbac.secrets=true")
+
+    assert until(
+        "rights", lambda: release.may("list", "secrets") and release.may("watch", "things", "future.example.com")
+    )
+    assert not release.may("get", "pods/exec")
+    assert not release.may("patch", "things", "future.example.com")
+
+
+def test_the_remediation_switch_suffices_for_the_main_job_and_opens_no_secret(release, stage):
+    staged = behind_a_stopped_operator(stage)
+    release.set("remediation.enabled=true")
+
+    with release.running() as limbo:
+        main_job(limbo, stage, staged=staged)
+    assert release.may("update", "namespaces/finalize")
+    assert release.may("patch", staged[1].plural, staged[1].group)
+    assert not any(release.may(verb, "secrets") for verb in ("get", "list", "patch"))
+    assert not release.may("impersonate", "users")
+
+
+def test_scaled_out_it_runs_every_part_and_one_beat_behind_an_ingress(release):
+    ingress = ["ingress.enabled=true", "ingress.tlsSecret=tls", "url=https://tools.example.com/limbo"]
+    release.set(
+        "scaleOut.enabled=true",
+        "scaleOut.secret=stores",
+        "kubeconfigSecret=others",
+        "env.LIMBO_RATE_USER=2000000",
+        *ingress,
+    )
+
+    specs = [deployment["spec"] for deployment in release.objects("Deployment")]
+    containers = [spec["template"]["spec"]["containers"][0] for spec in specs]
+    replicas = {container["args"][0]: spec["replicas"] for container, spec in zip(containers, specs, strict=True)}
+    assert replicas == {"web": 2, "watch": 2, "worker": 2, "beat": 1}
+    assert {"name": "LIMBO_RATE_USER", "value": "2000000"} in containers[0]["env"]
+    (rule,) = release.objects("Ingress", "networking.k8s.io/v1")[0]["spec"]["rules"]
+    assert (rule["host"], rule["http"]["paths"][0]["path"]) == ("tools.example.com", "/limbo")
+
+
+def test_uninstalling_leaves_nothing(release, plane):
+    def kubectl(*words):
+        command = [plane.bin / "kubectl", f"--kubeconfig={plane.kubeconfig}", f"--cache-dir={plane.dir}/cache", *words]
+        return set(subprocess.run(command, capture_output=True, text=True, check=True).stdout.split())
+
+    def left():
+        kinds = "all,configmaps,secrets,serviceaccounts,pvc,ingresses,endpointslices,leases,roles,rolebindings"
+        inside = kubectl("get", kinds, f"--namespace={release.namespace}", "--output=name")
+        outside = kubectl("get", "clusterroles,clusterrolebindings", "--output=name")
+        return inside | {name for name in outside if release.namespace in name}
+
+    release.set("remediation.enabled=true")
+    manifest = yaml.safe_load_all(release.helm("get", "manifest", "limbo").stdout)
+    assert {document["kind"].lower() for document in manifest} <= {name.split("/")[0].split(".")[0] for name in left()}
+    release.helm("uninstall", "limbo")
+
+    assert until("an empty namespace", lambda: left() == {"serviceaccount/default", "configmap/kube-root-ca.crt"})
