@@ -21,6 +21,12 @@ IN_CLUSTER = "in-cluster"
 SERVICE_ACCOUNT_DIR = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
 _TRUE_OR_FALSE = frozenset("tTfF")
+# What copying from a chat or a wiki leaves behind, and an editor does not show.
+_PASTED = {
+    b"```": "Remove the lines with ```.",
+    b"\xc2\xa0": "Replace its non-breaking spaces with plain ones.",
+    b"\n\t": "Indent with spaces, not tabs.",
+}
 
 T = TypeVar("T")
 
@@ -179,7 +185,8 @@ def _read(path: Path) -> _File:
         # The error's own text quotes the line, which may hold a token.
         mark = getattr(error, "problem_mark", None)
         place = f" at line {mark.line + 1}, column {mark.column + 1}" if mark else ""
-        raise ConfigError(f"The kubeconfig {path} is not valid YAML{place}. Correct it, or get a new copy.") from None
+        fix = next((fix for sign, fix in _PASTED.items() if sign in text), "Correct it, or get a new copy.")
+        raise ConfigError(f"The kubeconfig {path} is not valid YAML{place}. {fix}") from None
     return _convert(document, _File, path, "its top level")
 
 

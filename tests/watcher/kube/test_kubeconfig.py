@@ -97,6 +97,9 @@ def test_a_kubeconfig_variable_that_leads_nowhere_never_falls_back_on_another_cl
     [
         ("", "has no contexts"),
         ("just words", "malformed"),
+        (f"```yaml\n{SAMPLE}```", "Remove the lines with ```"),
+        (SAMPLE.replace("kind: ", "kind:\xa0"), "non-breaking spaces"),
+        (SAMPLE.replace("    ", "\t"), "not tabs"),
         (b"\x00\xff\x00", "not valid YAML"),
         (SAMPLE.replace(TOKEN, f"{TOKEN}: ["), "not valid YAML at line 15"),
         (SAMPLE.replace(TOKEN, f"[{TOKEN}]"), "malformed in user 'me'"),
