@@ -1,0 +1,107 @@
+"""Decides what each receiver is to be told of one alert, and puts it in the outbox."""
+
+from __future__ import annotations
+
+from datetime import datetime
+
+import msgspec
+from msgspec.structs import replace
+
+from dashboard import runtime
+from dashboard.alerts import outbox
+from dashboard.alerts.message import Event, Message
+from dashboard.alerts.models import Alert, Recipient, Silence
+from dashboard.alerts.receivers.alertmanager import KEEPALIVE
+from dashboard.alerts.routes import Share, shares
+from dashboard.alerts.troubles import Trouble
+
+
+class Audience:
+    def __init__(self, alert: Alert, trouble: Trouble | None, now: datetime) -> None:
+        self.alert, self.trouble, self.now = alert, trouble, now
+        self.config = runtime.config().alerts
+        self.types = {receiver.name: receiver.type for receiver in self.config.receivers}
+        self.recipients = {recipient.receiver: recipient for recipient in alert.recipients.all()}
+        self.deadlines: list[datetime] = []
+
+    def tell(self, trouble: Trouble) -> None:
+        silences = list(Silence.objects.active().on(self.alert.cluster_id, self.alert.key))
+        acknowledgements = list(self.alert.acknowledgements.all())
+        self.deadlines += [silence.expires for silence in silences]
+        audible = [member for member in trouble.members if not any(each.covers(member.scope) for each in silences)]
+        for name, share in shares(self.alert.cluster, audible, self.alert.severity, trouble.culprit).items():
+            if all(any(each.covers(member.scope) for each in acknowledgements) for member in share.members):
+                self._acknowledge(name)
+            elif event := self._news_for(name):
+                self._send(name, trouble.message(event, share.members, share.scope))
+
+    def _news_for(self, name: str) -> Event | None:
+        recipient = self.recipients.get(name)
+        if recipient is None:
+            return Event.FIRING
+        if recipient.message.severity != self.alert.severity:
+            return Event.ESCALATED
+        if self.types[name] == "alertmanager":
+            return Event.KEEPALIVE if self._stale(recipient) else None
+        if not self.config.remind_every:
+            return None
+        if (remind_at := recipient.told + self.config.remind_every) > self.now:
+            self.deadlines.append(remind_at)
+            return None
+        if self._backed_up(name):
+            self.deadlines.append(self.now + self.config.remind_every)
+            return None
+        return Event.REMINDER
+
+    def _acknowledge(self, name: str) -> None:
+        recipient = self.recipients.get(name)
+        if recipient and self.types[name] == "pagerduty" and not recipient.acknowledged:
+            outbox.enqueue(name, replace(recipient.message, event=Event.ACKNOWLEDGED, at=self.now), alert=self.alert)
+            recipient.acknowledged = True
+            recipient.save()
+
+    def keep_alive(self) -> None:
+        """Whatever else is held back: to Alertmanager, silence would mean that the alert has resolved."""
+        for name, recipient in self.recipients.items():
+            if self.types.get(name) == "alertmanager":
+                if self._stale(recipient):
+                    self._send(name, replace(recipient.message, event=Event.KEEPALIVE, at=self.now))
+                due = recipient.refreshed + KEEPALIVE
+                self.deadlines.append(due if due > self.now else self.now + KEEPALIVE)
+
+    def resolve(self) -> None:
+        """To those who were told, whatever the routes and the silences have come to say."""
+        for name, recipient in self.recipients.items():
+            last = recipient.message
+            if self.trouble and (share := self._last_share(self.trouble, name, last)):
+                message = self.trouble.message(Event.RESOLVED, share.members, share.scope)
+            else:
+                summary = f"No longer so: {last.summary}"
+                message = replace(last, event=Event.RESOLVED, at=self.now, summary=summary, advice="")
+            self._send(name, replace(message, severity=last.severity))
+
+    def _last_share(self, trouble: Trouble, name: str, last: Message) -> Share | None:
+        return shares(self.alert.cluster, trouble.members, last.severity, trouble.culprit).get(name)
+
+    def _stale(self, recipient: Recipient) -> bool:
+        return recipient.refreshed + KEEPALIVE <= self.now and not self._backed_up(recipient.receiver)
+
+    def _backed_up(self, name: str) -> bool:
+        """Repeats must not pile up behind a receiver that is down."""
+        return outbox.pending().filter(alert=self.alert, receiver=name).exists()
+
+    def _send(self, name: str, message: Message) -> None:
+        if recipient := self.recipients.get(name):
+            labels, severities = recipient.message.labels, recipient.message.severities
+        else:
+            recipient = self.recipients[name] = Recipient(alert=self.alert, receiver=name)
+            sole = {"namespace": message.namespaces, "team": message.teams}
+            labels, severities = {label: values[0] for label, values in sole.items() if len(values) == 1}, ()
+        message = replace(message, labels=labels, severities=tuple(dict.fromkeys((*severities, message.severity))))
+        outbox.enqueue(name, message, alert=self.alert)
+        recipient.body, recipient.refreshed = msgspec.json.encode(message).decode(), self.now
+        if message.event is not Event.KEEPALIVE:
+            recipient.told, recipient.acknowledged = self.now, False
+        recipient.save()
+        if self.config.remind_every:
+            self.deadlines.append(self.now + self.config.remind_every)

@@ -1,0 +1,102 @@
+"""Moves one alert along: waiting, firing, critical, resolved."""
+
+from __future__ import annotations
+
+from datetime import datetime, timedelta
+
+from django.db import transaction
+from django.utils import timezone
+
+from dashboard.accounts.scope import Scope
+from dashboard.alerts.audience import Audience
+from dashboard.alerts.message import CRITICAL, Event
+from dashboard.alerts.models import Alert
+from dashboard.alerts.troubles import Trouble, trouble_of
+from dashboard.findings.live import announce
+from dashboard.findings.models import Incident
+
+# For what changes without a trace in the stamp, such as a label that a route asks for.
+RECHECK = timedelta(minutes=10)
+# An alert that is held back by something else looks again this often.
+POLL = timedelta(seconds=10)
+# An alert that is this overdue was not being judged: Limbo itself was down.
+OVERDUE = timedelta(minutes=1)
+
+
+def advance(alert_id: int, stamp: str) -> None:
+    """Everything is read again under the row's lock, so any number of workers may call this at once."""
+    with transaction.atomic():
+        alert = Alert.objects.select_for_update().filter(id=alert_id, ended=None).first()
+        if alert is None:
+            return
+        before = (alert.state, alert.severity, alert.cleared, alert.stamp)
+        Step(alert, timezone.now()).take()
+        if alert.ended and not alert.fired:
+            alert.delete()
+        else:
+            alert.stamp = stamp
+            alert.save()
+        if before != (alert.state, alert.severity, alert.cleared, alert.stamp):
+            announce("alerts")
+
+
+class Step:
+    def __init__(self, alert: Alert, now: datetime) -> None:
+        self.alert, self.now = alert, now
+        self.deadlines = [now + RECHECK]
+
+    def take(self) -> None:
+        alert = self.alert
+        if alert.type == Alert.Type.INCIDENT:
+            latest = Incident.objects.filter(cluster=alert.cluster, key=alert.key, resolved=None).first()
+            alert.incident = latest or alert.incident
+        elif alert.state == Alert.State.WAITING and self.now - alert.due > OVERDUE:
+            # Every cluster is stale for a moment after a start, which says nothing of the time before it.
+            alert.opened = self.now
+        if not alert.cluster.active:
+            alert.state, alert.ended = Alert.State.WITHDRAWN, self.now
+            return
+        trouble = trouble_of(alert, self.now)
+        audience = Audience(alert, trouble, self.now)
+        if not (trouble.judgeable() if trouble else alert.cluster.fresh):
+            alert.cleared = None
+            if alert.cluster.fresh:
+                self.deadlines.append(self.now + POLL)
+        elif trouble and trouble.present():
+            self._press(trouble, audience)
+        else:
+            self._ease(trouble, audience)
+        if alert.state == Alert.State.FIRING:
+            audience.keep_alive()
+        alert.due = min(*self.deadlines, *audience.deadlines, self.now + RECHECK)
+
+    def _reached(self, moment: datetime | None) -> bool:
+        if moment and moment > self.now:
+            self.deadlines.append(moment)
+        return moment is not None and moment <= self.now
+
+    def _press(self, trouble: Trouble, audience: Audience) -> None:
+        alert = self.alert
+        alert.cleared = None
+        fires_at = trouble.fires_at()
+        if fires_at is None:
+            self.deadlines.append(self.now + POLL)
+        if not self._reached(fires_at) or not trouble.members:
+            return
+        if alert.state == Alert.State.WAITING:
+            alert.state, alert.fired, alert.first_incident = Alert.State.FIRING, self.now, alert.incident_id
+        if self._reached(trouble.critical_at()):
+            alert.severity = CRITICAL
+        whole = trouble.message(Event.FIRING, trouble.members, Scope(everything=True))
+        alert.summary = whole.summary.replace("\0", "")
+        audience.tell(trouble)
+
+    def _ease(self, trouble: Trouble | None, audience: Audience) -> None:
+        alert = self.alert
+        alert.cleared = alert.cleared or self.now
+        if trouble and not self._reached(alert.cleared + trouble.resolve_wait()):
+            # The wait shortens as soon as the last object goes.
+            self.deadlines.append(self.now + timedelta(seconds=2))
+            return
+        audience.resolve()
+        alert.state, alert.ended = Alert.State.RESOLVED, self.now

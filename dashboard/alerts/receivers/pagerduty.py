@@ -1,0 +1,56 @@
+"""PagerDuty's Events API v2."""
+
+from __future__ import annotations
+
+import msgspec
+
+from dashboard.alerts.message import Event, Message
+from dashboard.alerts.receivers import http
+from dashboard.alerts.receivers.outcome import Outcome
+from dashboard.alerts.receivers.text import clip, inert
+from dashboard.config.schema import Receiver
+from dashboard.diagnosis.report import timestamp
+from watcher.records import Json
+
+URL = "https://events.pagerduty.com/v2/enqueue"
+LONGEST_SUMMARY = 1024
+_ACTIONS = {Event.RESOLVED: "resolve", Event.ACKNOWLEDGED: "acknowledge"}
+
+
+def send(receiver: Receiver, message: Message, idempotency_key: str) -> Outcome:
+    def post(action: str) -> Outcome:
+        event: Json = {
+            "routing_key": receiver.routing_key,
+            "dedup_key": f"limbo-{message.token}",
+            "event_action": action,
+        }
+        if action == "trigger":
+            event |= _trigger(message)
+        return http.post(receiver.url or URL, msgspec.json.encode(event), receiver.headers)
+
+    outcome = post(_ACTIONS.get(message.event, "trigger"))
+    return post("resolve") if message.event is Event.TEST and outcome.accepted else outcome
+
+
+def _trigger(message: Message) -> Json:
+    return {
+        "client": "Limbo",
+        "client_url": message.url,
+        "links": [{"href": message.url, "text": "Open in Limbo"}],
+        "payload": {
+            "summary": clip(inert(message.text), LONGEST_SUMMARY),
+            "source": inert(message.cluster) or "Limbo",
+            "severity": "info" if message.event is Event.TEST else message.severity,
+            "timestamp": timestamp(message.at),
+            "class": message.cause,
+            **({"component": inert(message.culprit)} if message.culprit else {}),
+            **({"group": inert(", ".join(message.teams))} if message.teams else {}),
+            "custom_details": {
+                "advice": inert(message.advice),
+                "findings": message.count,
+                "namespaces": message.namespaces,
+                "details": [inert(line) for line in message.details],
+                "since": timestamp(message.since),
+            },
+        },
+    }

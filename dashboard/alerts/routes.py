@@ -1,0 +1,86 @@
+"""Which receiver hears of which findings."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from dashboard import runtime
+from dashboard.accounts.scope import Scope, teams_for
+from dashboard.alerts.members import Member, with_namespace_labels
+from dashboard.config.patterns import matches
+from dashboard.config.schema import Route
+from watcher.models import Cluster
+from watcher.records import Ref
+
+
+@dataclass
+class Share:
+    """One receiver's part of an alert."""
+
+    members: list[Member] = field(default_factory=list)
+    routes: list[Route] = field(default_factory=list)
+
+    @property
+    def scope(self) -> Scope:
+        """A receiver that is reached only as some team's is told no more than that team's pages show."""
+        if not self.routes or not all(route.teams for route in self.routes):
+            return Scope(everything=True)
+        patterns = tuple(pattern for route in self.routes for pattern in route.teams)
+        return Scope(teams=tuple(team for team in runtime.config().teams if matches(patterns, team.name)))
+
+
+def shares(cluster: Cluster, members: list[Member], severity: str, culprit: Ref | None = None) -> dict[str, Share]:
+    """By receiver. Each finding goes down the routes by itself."""
+    config = runtime.config().alerts
+    names = [receiver.name for receiver in config.receivers]
+    if not members:
+        return {}
+    if not config.routes:
+        return {name: Share(members) for name in names}
+    if any(route.labels for route in config.routes):
+        members = with_namespace_labels(cluster.id, members)
+    router = Router(cluster.name, severity, config.routes)
+    found: dict[str, Share] = {}
+    for member in members:
+        for name, routes in router.receivers(member).items():
+            share = found.setdefault(name, Share())
+            share.members.append(member)
+            share.routes += [route for route in routes if route not in share.routes]
+    if culprit and any(not share.scope.allows(cluster.name, culprit.scope) for share in found.values()):
+        # A team cannot mend what it cannot see, so whoever the culprit belongs to is told as well.
+        for name, routes in router.receivers(Member(scope=culprit.scope or "")).items():
+            found.setdefault(name, Share(members, routes))
+    if runtime.FLAG_RECEIVER in names:
+        found[runtime.FLAG_RECEIVER] = Share(members)
+    return found
+
+
+class Router:
+    def __init__(self, cluster: str, severity: str, routes: tuple[Route, ...]) -> None:
+        self.cluster = cluster
+        self.routes = [
+            route
+            for route in routes
+            if matches(route.clusters, cluster) and (not route.severities or severity in route.severities)
+        ]
+        self.teams: dict[str, list[str]] = {}
+
+    def receivers(self, member: Member) -> dict[str, list[Route]]:
+        """The first route that matches ends the search, unless it says to continue."""
+        found: dict[str, list[Route]] = {}
+        for route in self.routes:
+            if self._takes(route, member):
+                for name in route.receivers:
+                    found.setdefault(name, []).append(route)
+                if not route.keep_matching:
+                    break
+        return found
+
+    def _takes(self, route: Route, member: Member) -> bool:
+        if member.scope not in self.teams:
+            self.teams[member.scope] = teams_for(self.cluster, member.scope or None)
+        return (
+            matches(route.namespaces, member.scope or None)
+            and all(matches((pattern,), member.labels.get(label)) for label, pattern in route.labels.items())
+            and (not route.teams or any(matches(route.teams, team) for team in self.teams[member.scope]))
+        )

@@ -1,0 +1,44 @@
+"""Each task is safe to repeat or to lose: the sweep does all that a prompt would."""
+
+from __future__ import annotations
+
+from django.utils import timezone
+
+from dashboard import runtime
+from dashboard.alerts import courier, digest, retention, tallies
+from dashboard.alerts.review import review
+from dashboard.celery import app, every
+
+
+@app.task(name="alerts.sweep")
+def sweep(cluster_id: int | None = None) -> None:
+    try:
+        review(cluster_id)
+    finally:
+        courier.dispatch()
+
+
+@app.task(name="alerts.deliver")
+def deliver() -> None:
+    courier.dispatch()
+
+
+@app.task(name="alerts.digest")
+def send_digests() -> None:
+    digest.send_digests()
+
+
+@app.task(name="alerts.tally")
+def tally() -> None:
+    tallies.fold()
+
+
+@app.task(name="alerts.prune")
+def prune() -> None:
+    retention.prune(timezone.now() - runtime.config().retention.alerts)
+
+
+every(2, "alerts.sweep")
+every(15, "alerts.digest")
+every(60, "alerts.tally")
+every(3600, "alerts.prune")

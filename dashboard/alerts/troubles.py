@@ -1,0 +1,211 @@
+"""What an alert is about, as of one moment: an incident, a stale cluster, or blind spots."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from datetime import datetime, timedelta
+from functools import cached_property
+
+from msgspec.structs import replace
+
+from dashboard import runtime
+from dashboard.accounts.redaction import is_hidden, redact_cause
+from dashboard.accounts.scope import Scope, teams_for
+from dashboard.alerts import blindness, wording
+from dashboard.alerts.members import WHOLE_CLUSTER, Member, members_of
+from dashboard.alerts.message import Event, Message
+from dashboard.alerts.models import Alert
+from dashboard.config.durations import say_duration
+from dashboard.diagnosis.types import Code, State
+from dashboard.findings.models import Finding, Incident
+from watcher.models import Coverage
+from watcher.records import Ref
+
+# After a cure, objects stay for a while with no better cause than these: Kubernetes' controllers back off, and a
+# restarted one has a queue. That is neither the end of the old alert nor a new one, unless it lasts for SETTLE.
+AFTERMATH = (Code.UNEXPLAINED, Code.CONTROLLER_SILENT)
+SETTLE = timedelta(minutes=2)
+STALE_CRITICAL_AFTER = timedelta(minutes=30)
+MOST_NAMESPACES = 100
+
+
+class Trouble(ABC):
+    culprit: Ref | None = None
+
+    def __init__(self, alert: Alert, now: datetime) -> None:
+        self.alert, self.cluster, self.now = alert, alert.cluster, now
+        self.config = runtime.config().alerts
+
+    @abstractmethod
+    def present(self) -> bool: ...
+
+    @abstractmethod
+    def fires_at(self) -> datetime | None:
+        """None while there is nothing to say, although it is present."""
+
+    @abstractmethod
+    def message(self, event: Event, members: list[Member], scope: Scope) -> Message: ...
+
+    def judgeable(self) -> bool:
+        return self.cluster.fresh
+
+    def critical_at(self) -> datetime | None:
+        return None
+
+    def resolve_wait(self) -> timedelta:
+        return self.config.resolve_wait
+
+    @cached_property
+    def members(self) -> list[Member]:
+        return [WHOLE_CLUSTER]
+
+    def _base(self, event: Event, since: datetime, summary: str) -> Message:
+        return Message(
+            event=event,
+            at=self.now,
+            since=since,
+            token=self.alert.token,
+            cluster=self.cluster.name,
+            cause=self.alert.type,
+            summary=summary,
+            url=runtime.link("clusters"),
+            severity=self.alert.severity,
+            alert=self.alert.id,
+        )
+
+
+class Stuck(Trouble):
+    def __init__(self, alert: Alert, now: datetime, incident: Incident) -> None:
+        super().__init__(alert, now)
+        self.incident, self.culprit = incident, incident.cause.culprit
+        # Findings' times are by the API server's clock.
+        self.offset = timedelta(seconds=self.cluster.clock_offset)
+
+    def present(self) -> bool:
+        return self.incident.state == State.STUCK
+
+    def fires_at(self) -> datetime | None:
+        if self.alert.state == Alert.State.WAITING and self.incident.code in AFTERMATH and self._inherited():
+            return None
+        return self.alert.opened + self.config.group_wait
+
+    def _inherited(self) -> bool:
+        """Whether an alert that is about to end has already told of every member."""
+        ending = Incident.objects.filter(cluster=self.cluster, alerts__state=Alert.State.FIRING).exclude(resolved=None)
+        told = Finding.objects.filter(memberships__incident__in=ending)
+        return not self.incident.members.filter(current=True).exclude(finding__in=told).exists()
+
+    def critical_at(self) -> datetime:
+        return self.incident.critical_at - self.offset
+
+    def resolve_wait(self) -> timedelta:
+        lingering = self.incident.findings.filter(state=State.STUCK, cause__in=AFTERMATH)
+        settling = self.alert.state == Alert.State.FIRING and lingering.exists()
+        return max(self.config.resolve_wait, SETTLE) if settling else self.config.resolve_wait
+
+    @cached_property
+    def members(self) -> list[Member]:
+        return members_of(self.incident)
+
+    def message(self, event: Event, members: list[Member], scope: Scope) -> Message:
+        name = self.cluster.name
+        cause = redact_cause(self.incident.cause, name, scope)
+        since = min((member.since for member in members if member.since), default=self.incident.since) - self.offset
+        # The team of a culprit is told how much it holds up, but not the names.
+        named = [member for member in members if scope.allows(name, member.scope)]
+        shown = members if len(members) > 1 or named else [members[0]._replace(namespace="", name="(hidden)")]
+        if event is Event.RESOLVED:
+            summary = wording.unblocked(name, shown, (self.alert.cleared or self.now) - since, cause.reason)
+        else:
+            summary = wording.blocked(name, shown, self.now - since, cause.reason)
+        scopes = sorted({member.scope for member in named})
+        return replace(
+            self._base(event, since, summary),
+            cause=cause.code.value,
+            url=runtime.link("incident", self.incident.id),
+            advice="" if event is Event.RESOLVED else cause.advice,
+            details=wording.some([member.title for member in named]) if len(members) > 1 else (),
+            count=len(members),
+            kinds=dict(Counter(member.kind for member in members)),
+            namespaces=tuple(filter(None, scopes))[:MOST_NAMESPACES],
+            teams=tuple(sorted({team for each in scopes for team in teams_for(name, each)})),
+            incident=self.alert.first_incident or self.incident.id,
+            culprit=str(cause.culprit) if cause.culprit and not is_hidden(cause.culprit) else "",
+            confidence=cause.confidence.value,
+        )
+
+
+class Stale(Trouble):
+    def judgeable(self) -> bool:
+        return True
+
+    def present(self) -> bool:
+        return not self.cluster.fresh
+
+    def fires_at(self) -> datetime:
+        return self.alert.opened + self.config.blind_after
+
+    def critical_at(self) -> datetime:
+        return self.fires_at() + STALE_CRITICAL_AFTER
+
+    def message(self, event: Event, members: list[Member], scope: Scope) -> Message:
+        name, since = self.cluster.name, self.alert.opened
+        age = say_duration((self.alert.cleared or self.now) - since)
+        if event is Event.RESOLVED:
+            return self._base(event, since, f"{name}: Limbo can see this cluster again, after {age}.")
+        if self.cluster.error:
+            reason, advice = "its API server cannot be read", "Check the API server, and Limbo's credentials."
+        elif self.cluster.stale:
+            reason, advice = "no watcher reports on it", "Check that Limbo's watcher is running."
+        else:
+            reason, advice = "its objects are still being listed", "Check the watcher's log."
+        summary = f"{name}: Limbo has been blind for {age} because {reason}."
+        return replace(
+            self._base(event, since, summary),
+            advice=f"{advice} Until then no alert of this cluster fires or resolves.",
+            details=(self.cluster.error[:300],) if self.cluster.error else (),
+        )
+
+
+class Blind(Trouble):
+    @cached_property
+    def spots(self) -> list[Coverage]:
+        return blindness.unexplained(self.cluster.id, self.now)
+
+    def judgeable(self) -> bool:
+        """A kind that is being listed again may yet fail again."""
+        syncing = self.cluster.coverage.filter(state=Coverage.State.SYNCING)
+        return self.cluster.fresh and (self.present() or not syncing.exists())
+
+    def present(self) -> bool:
+        """A blind spot that has come to be explained is no less blind, so it resolves nothing."""
+        return blindness.spots().filter(cluster=self.cluster).exists()
+
+    def fires_at(self) -> datetime | None:
+        if not self.spots:
+            return None
+        return max(self.spots[0].since + self.config.blind_after, self.alert.opened + self.config.group_wait)
+
+    def message(self, event: Event, members: list[Member], scope: Scope) -> Message:
+        name = self.cluster.name
+        if event is Event.RESOLVED:
+            return self._base(event, self.alert.opened, f"{name}: Limbo has no blind spot any more.")
+        first, others = self.spots[0], len(self.spots) - 1
+        what = f"`{first.name}`" + (f" and {wording.counted(others, 'other kind')}" if others else "")
+        age = say_duration(self.now - first.since)
+        summary = f"{name}: Limbo has been unable to read {what} for {age}, so a stuck deletion there goes unseen."
+        return replace(
+            self._base(event, first.since, summary),
+            advice="Restore its access or the API, or exclude the kind in the config file.",
+            details=wording.some([f"`{spot.name}`: {spot.reason[:200]}" for spot in self.spots]),
+        )
+
+
+def trouble_of(alert: Alert, now: datetime) -> Trouble | None:
+    """None if its incident has been pruned."""
+    if alert.type == Alert.Type.STALE:
+        return Stale(alert, now)
+    if alert.type == Alert.Type.BLIND:
+        return Blind(alert, now)
+    return Stuck(alert, now, alert.incident) if alert.incident else None
