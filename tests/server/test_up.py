@@ -159,4 +159,4 @@ def test_a_cluster_that_was_seen_before_may_be_away_at_the_start(limbo, tmp_path
     limbo.env["LIMBO_KUBECONFIG"] = str(write_kubeconfig(tmp_path / "kubeconfig", live=None, dead=None))
     limbo.restart()
 
-    assert until("stale clusters", lambda: all(cluster["stale"] for cluster in limbo.items("/clusters")))
+    assert until("stale clusters", lambda: all(cluster["state"] == "stale" for cluster in limbo.items("/clusters")))

@@ -143,7 +143,7 @@ class Site:
         return self._tokens[user]
 
     def link(self, role="admin", user=None):
-        return self._run([sys.executable, "-c", _LINK, user or role, role]).stdout.strip()
+        return self._run([sys.executable, "-P", "-c", _LINK, user or role, role]).stdout.strip()
 
     def sign_in(self, page, role="admin", user=None):
         """Leaves a Playwright page signed in, on the first screen."""
