@@ -1,3 +1,181 @@
+"""/api/v1/plans, /follow-ups and /remediation."""
+
+from django.http import HttpRequest, HttpResponse
 from ninja import Router
 
-router = Router()
+from dashboard.accounts import paging
+from dashboard.accounts.access import api_requires
+from dashboard.accounts.models import Role, User
+from dashboard.accounts.scope import scope_of
+from dashboard.diagnosis.report import ref_json, timestamp
+from dashboard.remediation import decisions, planning, policy, schemas, showing
+from dashboard.remediation.models import FollowUp, Plan, Stop
+from dashboard.remediation.planning import Denied, Wish
+from dashboard.remediation.trail import Actor
+from watcher.records import Json
+
+router = Router(tags=["remediation"])
+
+# The bodies that may be left out.
+UNCONFIRMED, NO_REASON, NO_NOTE = schemas.Confirmation(), schemas.Reason(), schemas.Note()
+
+
+@router.post("/plans", response=schemas.Plan, summary="Check a remedy's guards, and make a plan of it")
+def create_plan(request: HttpRequest, body: schemas.NewPlan) -> Json:
+    actor, wish = _actor(request, Role.OPERATOR), Wish(body.reason, body.override)
+    if body.finding and body.remedy and body.incident is None and body.action is None:
+        plan = planning.plan_remedy(actor, planning.offer_of(actor.user, body.finding, body.remedy), wish)
+    elif body.incident is not None and body.action and body.finding is None and body.remedy is None:
+        plan = planning.plan_incident(actor, body.incident, body.action, wish)
+    else:
+        raise Denied(400, "Give either `finding` and `remedy`, or `incident` and `action`.")
+    return _plan(plan, actor.user)
+
+
+@router.get("/plans", response=schemas.Plans, summary="List plans, newest first")
+def list_plans(
+    request: HttpRequest, state: Plan.State | None = None, limit: int = paging.DEFAULT_LIMIT, cursor: str | None = None
+) -> Json:
+    plans = Plan.objects.visible_to(api_requires(request, Role.VIEWER)).select_related("cluster")
+    rows, following = paging.page(plans.filter(state=state) if state else plans, ("-pk",), limit, cursor)
+    return {"items": list(map(_summary, rows)), "next": following}
+
+
+@router.get("/plans/{int:id}", response=schemas.Plan, summary="Read a plan and its progress")
+def read_plan(request: HttpRequest, id: int) -> Json:
+    user = api_requires(request, Role.VIEWER)
+    return _plan(decisions.plan_for(user, id), user)
+
+
+@router.post("/plans/{int:id}/approve", response=schemas.Plan, summary="Approve someone else's plan for 15 minutes")
+def approve_plan(request: HttpRequest, id: int) -> Json:
+    actor = _actor(request, Role.OPERATOR)
+    decisions.approve(actor, plan := decisions.plan_for(actor.user, id))
+    return _plan(plan, actor.user)
+
+
+@router.post("/plans/{int:id}/apply", response=schemas.Plan, summary="Start applying a plan; read it for the outcome")
+def apply_plan(request: HttpRequest, id: int, body: schemas.Confirmation = UNCONFIRMED) -> Json:
+    actor = _actor(request, Role.OPERATOR)
+    decisions.apply(actor, plan := decisions.plan_for(actor.user, id), body.confirm, body.attested)
+    return _plan(plan, actor.user)
+
+
+@router.post("/plans/{int:id}/cancel", response=schemas.Plan, summary="Cancel the writes that a plan has not made")
+def cancel_plan(request: HttpRequest, id: int) -> Json:
+    actor = _actor(request, Role.OPERATOR)
+    decisions.cancel(actor, plan := decisions.plan_for(actor.user, id))
+    return _plan(plan, actor.user)
+
+
+@router.get("/plans/{int:id}/backup", summary="Download what a plan changed, as it was before, in YAML")
+def download_backup(request: HttpRequest, id: int) -> HttpResponse:
+    actor = _actor(request, Role.OPERATOR)
+    return showing.backup_download(actor, decisions.plan_for(actor.user, id))
+
+
+@router.get("/follow-ups", response=schemas.FollowUps, summary="List skipped cleanups; open ones by default")
+def list_follow_ups(
+    request: HttpRequest, done: bool = False, limit: int = paging.DEFAULT_LIMIT, cursor: str | None = None
+) -> Json:
+    seen = FollowUp.objects.visible_to(api_requires(request, Role.VIEWER)).select_related("cluster")
+    rows, following = paging.page(seen.filter(done__isnull=not done), ("-pk",), limit, cursor)
+    return {"items": list(map(_follow_up, rows)), "next": following}
+
+
+@router.post("/follow-ups/{int:id}/done", response=schemas.FollowUp, summary="Mark a skipped cleanup as done")
+def finish_follow_up(request: HttpRequest, id: int, body: schemas.Note = NO_NOTE) -> Json:
+    return _follow_up(decisions.finish_follow_up(_actor(request, Role.OPERATOR), id, body.note))
+
+
+@router.get("/remediation", response=schemas.Switch, summary="Where remediation is on, and whether it is stopped")
+def read_switch(request: HttpRequest) -> Json:
+    return _switch(api_requires(request, Role.VIEWER))
+
+
+@router.post("/remediation/stop", response=schemas.Switch, summary="Stop every write to every cluster")
+def stop_remediation(request: HttpRequest, body: schemas.Reason = NO_REASON) -> Json:
+    decisions.stop(actor := _actor(request, Role.ADMIN), body.reason)
+    return _switch(actor.user)
+
+
+@router.post("/remediation/resume", response=schemas.Switch, summary="Allow writes again")
+def resume_remediation(request: HttpRequest) -> Json:
+    decisions.resume(actor := _actor(request, Role.ADMIN))
+    return _switch(actor.user)
+
+
+def _actor(request: HttpRequest, role: Role) -> Actor:
+    api_requires(request, role)
+    return Actor.of(request)
+
+
+def _summary(plan: Plan) -> Json:
+    plain = ("id", "state", "incident", "action", "title", "risk", "reason", "override", "left_out")
+    return {name: getattr(plan, name) for name in plain} | {
+        "cluster": plan.cluster.name,
+        "confirm": plan.confirm or None,
+        "attest": plan.attest or None,
+        "why_approval": plan.why_approval or None,
+        "requester": plan.requester_name,
+        "created": timestamp(plan.created),
+        "approver": plan.approver_name or None,
+        "approval_expires": timestamp(plan.approval_expires),
+        "applier": plan.applier_name or None,
+        "applied": timestamp(plan.applied),
+    }
+
+
+def _plan(plan: Plan, user: User) -> Json:
+    steps = showing.shown_steps(plan, scope_of(user))
+    overridden = (shown.check.remedy.refused for shown in steps if plan.override)
+    refused = steps[0].result if plan.state == Plan.State.REFUSED else next(filter(None, overridden), None)
+    return _summary(plan) | {"refused": refused, "steps": list(map(_step, steps))}
+
+
+def _step(shown: showing.Shown) -> Json:
+    step, remedy, write = shown.step, shown.check.remedy, shown.check.write
+    return {
+        "state": step.state,
+        "result": shown.result,
+        "finding": step.finding,
+        "remedy": step.remedy,
+        "object": ref_json(remedy.object),
+        "subject": ref_json(shown.check.subject),
+        "write": write and {name: getattr(write, name) for name in schemas.Write.model_fields},
+        "guards": [{"name": g.name, "verdict": g.verdict, "detail": g.detail} for g in shown.check.guards],
+        "consequence": remedy.consequence,
+        "abandons": remedy.abandons or None,
+        "releases": list(map(ref_json, remedy.releases)),
+        "releases_count": remedy.releases_count,
+        "reverted_by": remedy.reverted_by or None,
+        "command": remedy.command,
+        "blocked_by": shown.blocked_by or None,
+        "written": timestamp(step.written),
+    }
+
+
+def _follow_up(task: FollowUp) -> Json:
+    return {
+        "id": task.pk,
+        "plan": task.plan_id,
+        "cluster": task.cluster.name,
+        "object": task.object,
+        "finalizer": task.finalizer or None,
+        "abandons": task.abandons,
+        "created": timestamp(task.created),
+        "done": timestamp(task.done),
+        "done_by": task.done_by or None,
+        "note": task.note,
+    }
+
+
+def _switch(user: User) -> Json:
+    stop = Stop.objects.first()
+    return {
+        "stopped": stop is not None,
+        "by": stop and stop.by,
+        "reason": stop and stop.reason,
+        "at": stop and timestamp(stop.at),
+        "clusters": policy.clusters_on(user),
+    }

@@ -1,0 +1,32 @@
+"""Reads objects from the API server itself: the inventory is always a moment behind."""
+
+from __future__ import annotations
+
+from dashboard import runtime
+from watcher.kube.details import in_any_version
+from watcher.kube.errors import ApiError
+from watcher.records import Json, Ref, Resource
+
+
+def read(cluster: str, resource: Resource, ref: Ref) -> tuple[Resource, Json]:
+    """The version that answered, and the object; empty if there is none."""
+
+    def get(served: Resource, patience: float) -> tuple[Resource, Json]:
+        try:
+            found = runtime.client(cluster).request("GET", served.path(ref.namespace, ref.name), patience=patience)
+        except ApiError as error:
+            # A kind that is not served answers 404 too, and that proves nothing gone.
+            if error.status == 404 and f'"{ref.name}" not found' in error.message:
+                return served, {}
+            raise
+        return served, found
+
+    return in_any_version(resource, get)
+
+
+def takes_dry_runs(cluster: str, resource: Resource) -> bool:
+    """kube-apiserver does. An aggregated API might make the write for real."""
+    if "." not in resource.group:
+        return True
+    path = f"/apis/apiregistration.k8s.io/v1/apiservices/{resource.version}.{resource.group}"
+    return not runtime.client(cluster).request("GET", path).get("spec", {}).get("service")

@@ -1,0 +1,93 @@
+"""Remediation's parts of the pages that findings owns."""
+
+from __future__ import annotations
+
+from typing import Any
+from uuid import uuid4
+
+from django import template
+from django.db.models import Q
+from django.utils.html import format_html
+
+from dashboard.accounts.access import user_of
+from dashboard.accounts.models import Role
+from dashboard.accounts.redaction import is_hidden
+from dashboard.accounts.scope import scope_of
+from dashboard.diagnosis.types import Action, Remedy
+from dashboard.findings.models import Finding, Incident
+from dashboard.findings.templatetags.limbo import badge
+from dashboard.remediation import planning, policy, showing
+from dashboard.remediation.checks import causes_of
+from dashboard.remediation.models import Plan, Step
+from dashboard.remediation.writes import digest
+
+register = template.Library()
+register.filter("as_request", showing.as_request)
+
+RECENT = 5
+# Elsewhere "gone" is a missing controller, and bad news.
+_TONES = {"gone": "good", "applied": "info", "writing": "info", "blocked": "warn", "partial": "warn"}
+
+
+@register.simple_tag
+def state_badge(row: Plan | Step) -> str:
+    return badge(row.state, row.get_state_display(), _TONES.get(row.state, ""))
+
+
+@register.simple_tag
+def press_field() -> str:
+    return format_html('<input type="hidden" name="press" value="{}">', uuid4())
+
+
+@register.inclusion_tag("remediation/_controls.html", takes_context=True)
+def remedy_controls(context: Any, finding: Finding, remedy: Remedy) -> dict[str, Any]:
+    user, cluster = user_of(context["request"]), finding.cluster.name
+    if remedy.action == Action.MANUAL or is_hidden(remedy.object):
+        return {}
+    if remedy.refused and not (remedy.overridable and user.can(Role.ADMIN)):
+        return {"note": "An admin with a second person may override this." if remedy.overridable else ""}
+    if why := policy.why_off(cluster) or policy.why_unauthorised(user, cluster, remedy.object):
+        return {"note": why}
+    unfinished = Q(steps__state__in=(Step.State.PENDING, *Step.UNDER_WAY))
+    same = Plan.objects.visible_to(user).filter(unfinished, cluster=finding.cluster_id, steps__remedy=remedy.id)
+    if plan := same.order_by("pk").last():
+        return {"plan": plan}
+    return {
+        "finding": finding,
+        "remedy": remedy,
+        "why_approval": policy.why_approval([remedy], bool(remedy.refused)),
+        "confirm": policy.confirmation([remedy]),
+        "key": digest((remedy, sorted(causes_of(finding.diagnosis)), finding.cluster.fresh))[:16],
+    }
+
+
+@register.inclusion_tag("remediation/_finding_plans.html", takes_context=True)
+def finding_plans(context: Any, finding: Finding) -> dict[str, Any]:
+    user = user_of(context["request"])
+    mine = Q(finding=finding.pk) | Q(uid=finding.uid)
+    steps = Step.objects.filter(mine, cluster=finding.cluster_id, plan__in=Plan.objects.visible_to(user))
+    recent = steps.select_related("plan").defer("backup").order_by("-pk")[:RECENT]
+    return {"steps": [showing.shown_step(step, finding.cluster.name, scope_of(user)) for step in recent]}
+
+
+@register.inclusion_tag("remediation/_incident.html", takes_context=True)
+def incident_remedies(context: Any, incident: Incident) -> dict[str, Any]:
+    user = user_of(context["request"])
+    plans = Plan.objects.visible_to(user).filter(incident=incident.pk).order_by("-pk")[:RECENT]
+    bulk = []
+    if user.can(Role.OPERATOR) and not incident.resolved and not policy.why_off(incident.cluster.name):
+        for action, offers in planning.offers_of(user, incident, planning.MOST_STEPS).items():
+            free = [remedy for _, remedy in offers if not remedy.refused]
+            overridable = [remedy for _, remedy in offers if remedy.overridable and user.can(Role.ADMIN)]
+            if len(offers) > 1 and (remedies := free or overridable):
+                title = planning.BULK_TITLES[action].format(len(offers))
+                risk = policy.risk_of([remedy for _, remedy in offers])
+                bulk.append({"action": action, "title": title, "risk": risk, "sample": remedies[0]})
+    return {"incident": incident, "bulk": bulk, "plans": plans, "most": planning.MOST_STEPS}
+
+
+@register.simple_tag(takes_context=True)
+def approvals_badge(context: Any) -> str:
+    user = user_of(context["request"])
+    count = user.is_authenticated and Plan.objects.visible_to(user).filter(state=Plan.State.NEEDS_APPROVAL).count()
+    return format_html('<span class="count">{}</span>', count) if count else ""
