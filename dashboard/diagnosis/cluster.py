@@ -39,6 +39,9 @@ class Cluster(Protocol):
     ) -> Sequence[Record]:
         """The objects that match every filter given, in any order. `owner` is a UID."""
 
+    def deleting(self) -> Sequence[Record]:
+        """Every object that has a deletionTimestamp."""
+
     def suspects(self) -> Iterable[Record]:
         """At least every object that is deleting, has an owner that is not among the records, or has an
         `sdk:` mark; and, with history, those whose `helm:` or `kapp:` mark was also on something that is gone."""

@@ -96,7 +96,8 @@ class Controller(Struct, frozen=True, omit_defaults=True):
     confidence: Confidence
     replicas: int | None = None
     ready: int | None = None
-    lease_renewed: datetime | None = None
+    lease_current: bool | None = None
+    lease_renewed: datetime | None = None  # only of a lapsed Lease: a current one's time changes every second
     allowed: bool | None = None
     images: tuple[str, ...] = ()
 

@@ -1,0 +1,135 @@
+"""APIs that do not answer: aggregated ones with no backend, and kinds that cannot be converted."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+
+from dashboard.diagnosis import objects, remedies, words
+from dashboard.diagnosis.backends import Backend, backend
+from dashboard.diagnosis.kubectl import kubectl, on, show
+from dashboard.diagnosis.likeness import built_in
+from dashboard.diagnosis.sight import Sight, remembered
+from dashboard.diagnosis.steps import Hold, Note, incident
+from dashboard.diagnosis.types import Cause, Code, Confidence, Edge, Evidence
+from watcher import kinds
+from watcher.records import Json, Kind, Record, Ref
+
+
+@remembered
+def _unavailable(sight: Sight) -> dict[Ref, tuple[Backend, Evidence]]:
+    found = {}
+    listed = sight.details(kinds.API_SERVICE)
+    for service in listed or ():
+        available, ref = objects.condition(service, "Available"), objects.ref_of(service, kinds.API_SERVICE)
+        if available.get("status") == "False":
+            said = objects.quote(objects.text(available, "reason"), objects.text(available, "message"))
+            since = objects.moment(available, "lastTransitionTime")
+            evidence = Evidence(f"Condition Available=False, {said}", since, on("get", ref), ref)
+            found[ref] = (backend(sight, objects.dig(service, "spec", "service")), evidence)
+    return dict(sorted(found.items(), key=lambda it: it[0].name))
+
+
+def _failing_discovery(sight: Sight, reported: Sequence[Evidence]) -> dict[Ref, tuple[Backend, Evidence]]:
+    """Those that call themselves available, or cannot be read, but fail for both Limbo and the namespace controller."""
+    found = {}
+    for spot in sight.blind_spots():
+        if not spot.kind and any(spot.resource in it.text for it in reported):
+            name = f"{spot.resource.rpartition('/')[2]}.{spot.group}"
+            known = sight.find(kinds.API_SERVICE, None, name)
+            ref = known.ref if known else Ref("apiregistration.k8s.io/v1", "APIService", None, name)
+            if not sight.absent(kinds.API_SERVICE, None, name):
+                command = kubectl("get", "--raw", f"/apis/{spot.resource}")
+                found[ref] = (Backend(None), Evidence(f"Its discovery fails: {spot.reason}", None, command, ref))
+    return found
+
+
+def api_unavailable(sight: Sight, namespace: Record, reported: Sequence[Evidence]) -> Iterator[Note]:
+    """The namespace controller cannot prove a namespace empty while any API is silent."""
+    for ref, (behind, evidence) in (_failing_discovery(sight, reported) | _unavailable(sight)).items():
+        group = ref.name.partition(".")[2]
+        trouble = "has no backend" if behind.dead else "is not available"
+        cause = Cause(
+            code=Code.API_UNAVAILABLE,
+            at=namespace.ref,
+            culprit=ref,
+            confidence=Confidence.CERTAIN,
+            summary=f"{words.named(namespace.ref)} cannot be proved empty while {words.named(ref)} {trouble}.",
+            reason=f"{words.named(ref)} {trouble}",
+            advice="Restore or delete it. Do not force the namespaces.",
+            incident=incident(Code.API_UNAVAILABLE, ref),
+            evidence=(evidence, *behind.evidence, *(it for it in reported if f"{group}/" in it.text)),
+        )
+        effect = "Once it answers, every namespace that waits for it finishes by itself, within a minute."
+        restore = remedies.manual(cause, f"Restore the backend of `{ref.name}`", effect, [show(ref), *behind.commands])
+        delete = remedies.delete_apiservice(cause, ref, sight.find(kinds.API_SERVICE, None, ref.name))
+        yield Hold(cause, (delete, restore) if behind.gone else (restore,))
+        yield Edge(namespace.ref, ref, "needs")
+
+
+def _priority(version: str) -> tuple[int, int, int]:
+    if not (parts := re.fullmatch(r"v(\d+)(?:(alpha|beta)(\d+))?", version)):
+        return 0, 0, 0
+    return {"alpha": 1, "beta": 2, None: 3}[parts[2]], int(parts[1]), int(parts[3] or 0)
+
+
+def _must_convert(definition: Json) -> bool:
+    """Whether reading the kind as most clients do, in its preferred version, takes the webhook."""
+    versions = objects.items(definition, "spec", "versions")
+    preferred = max((it["name"] for it in versions if it.get("served")), key=_priority, default="")
+    stored = {
+        *(objects.dig(definition, "status", "storedVersions") or ()),
+        *(v["name"] for v in versions if v.get("storage")),
+    }
+    return bool(stored - {preferred})
+
+
+@remembered
+def _converter(sight: Sight, kind: Kind) -> tuple[Json, Backend] | None:
+    resource = sight.resource(kind)
+    if not resource or built_in(kind.group) or (not resource.other_versions and sight.cluster.sees(kind)):
+        return None
+    definition = sight.named(kinds.CRD, None, resource.name)
+    if not definition or objects.text(definition, "spec", "conversion", "strategy") != "Webhook":
+        return None
+    return definition, backend(
+        sight, objects.dig(definition, "spec", "conversion", "webhook", "clientConfig", "service")
+    )
+
+
+def conversion_failing(sight: Sight, record: Record, kind: Kind, reported: Sequence[Evidence] = ()) -> Iterator[Note]:
+    """`record` is an object of the kind, or a namespace or CRD that waits for some."""
+    if not (converter := _converter(sight, kind)):
+        return
+    definition, behind = converter
+    marker = re.compile(rf"conversion webhook for {re.escape(kind.group)}/\w+, Kind={re.escape(kind.kind)} failed")
+    spots = (Evidence(f"Listing them fails: {it.reason}") for it in sight.blind_spots() if (it.group, it.kind) == kind)
+    heard = [it for it in (*reported, *spots) if marker.search(it.text)]
+    if not heard and not (behind.dead and _must_convert(definition)):
+        return
+    ref, trouble = objects.ref_of(definition, kinds.CRD), "has no backend" if behind.dead else "fails"
+    versions = words.coded([it["name"] for it in objects.items(definition, "spec", "versions")])
+    cause = Cause(
+        code=Code.CONVERSION_FAILING,
+        at=record.ref,
+        culprit=ref,
+        confidence=Confidence.CERTAIN if heard else Confidence.LIKELY,
+        summary=f"{words.named(record.ref)} is held because {words.plural(kind.kind)} cannot be read: "
+        f"their conversion webhook {trouble}.",
+        reason=f"the conversion webhook of `{ref.name}` {trouble}",
+        advice="Restore the webhook. Do not force the deletion.",
+        incident=incident(Code.CONVERSION_FAILING, ref),
+        evidence=(
+            *heard,
+            Evidence(f"The CRD converts between {versions} by webhook.", None, on("get", ref), ref),
+            *behind.evidence,
+        ),
+    )
+    effect = (
+        "Bringing its backend back is safest. Setting the CRD's conversion strategy to None also lets the deletion "
+        "finish, but garbles every object of this kind that is then written in another version's shape."
+    )
+    commands = [on("get", ref, "-o", "jsonpath={.spec.conversion.webhook.clientConfig.service}"), *behind.commands]
+    yield Hold(cause, (remedies.manual(cause, f"Restore the conversion webhook of `{ref.name}`", effect, commands),))
+    if ref.uid != record.uid:
+        yield Edge(record.ref, ref, "needs")

@@ -1,0 +1,102 @@
+"""What controllers have said about an object since it was asked to go, in events and in its status."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+
+from dashboard.diagnosis import objects
+from dashboard.diagnosis.kubectl import events, show
+from dashboard.diagnosis.sight import Sight, remembered
+from dashboard.diagnosis.types import Evidence
+from watcher import kinds
+from watcher.records import Json, Record
+
+MOST = 3
+# Event times are cut to whole seconds, and come from another machine's clock.
+SKEW = timedelta(seconds=1)
+
+_NODE_AGENTS = ("kubelet", "default-scheduler")
+_BAD_WHEN_TRUE = re.compile(r"error|fail|degraded|stalled|blocked|stuck|terminal", re.I)
+_FAILURE = re.compile(
+    r"error|fail|denied|cannot|can't|could not|unable|refus|forbid|blocked|not empty|timed? ?out", re.I
+)
+_DELETION = re.compile(r"delet|finaliz|clean ?up|destroy|teardown|deprovision|uninstall|detach", re.I)
+_PROGRESS = re.compile(r"(deleting|terminating|finalizing|deleted|deletion(inprogress|requested)?)?", re.I)
+_STATUS_FIELDS = (("error", "message"), ("detachError", "message"), ("failureMessage",), ("errorMessage",), ("error",))
+
+
+@remembered
+def _warnings(sight: Sight, namespace: str | None) -> dict[str, list[Json]] | None:
+    """A cluster-scoped object's events are in whichever namespace their writer chose."""
+    found = sight.details(
+        kinds.EVENT, namespace, fields="type=Warning" + ("" if namespace else ",involvedObject.namespace=")
+    )
+    if found is None:
+        return None
+    by_object: dict[str, list[Json]] = {}
+    for event in found:
+        by_object.setdefault(objects.text(event, "involvedObject", "uid"), []).append(event)
+    return by_object
+
+
+def _last_seen(event: Json) -> datetime | None:
+    paths = (("series", "lastObservedTime"), ("lastTimestamp",), ("eventTime",), ("metadata", "creationTimestamp"))
+    return next(filter(None, (objects.moment(event, *path) for path in paths)), None)
+
+
+def warnings(sight: Sight, record: Record, from_nodes: bool = False) -> list[Evidence] | None:
+    """The latest first. None if events cannot be read."""
+    if (by_object := _warnings(sight, record.namespace)) is None:
+        return None
+    found: dict[str, tuple[datetime, str]] = {}
+    for event in by_object.get(record.uid, ()):
+        source = objects.text(event, "source", "component") or objects.text(event, "reportingComponent")
+        when = _last_seen(event)
+        if when and when + SKEW >= (record.requested or record.created) and (source in _NODE_AGENTS) == from_nodes:
+            reason = objects.text(event, "reason")
+            said = (when, objects.quote(reason, objects.text(event, "message")))
+            found[reason] = max(said, found.get(reason, said))
+    latest = sorted(found.values(), reverse=True)[:MOST]
+    return [Evidence(f"Warning event {said}", when, events(record.ref)) for when, said in latest]
+
+
+def _in_status(record: Record, whole: Json) -> Iterator[Evidence]:
+    for condition in objects.items(whole, "status", "conditions"):
+        name, status, reason, message = (objects.text(condition, k) for k in ("type", "status", "reason", "message"))
+        said = objects.quote(reason, message)
+        if _BAD_WHEN_TRUE.search(name):
+            bad = status == "True"
+        else:
+            bad = status == "False" and bool(_FAILURE.search(said) or (message and not _PROGRESS.fullmatch(reason)))
+        changed = objects.moment(condition, "lastTransitionTime")
+        # A deletion raises the generation. A condition that was already bad keeps its old transition time.
+        current = condition.get("observedGeneration", -1) == whole["metadata"].get("generation")
+        since = changed is not None and changed + SKEW >= (record.requested or record.created)
+        if bad and said and (current or since or _DELETION.search(f"{name} {said}")):
+            yield Evidence(f"Condition {name}={status}, {said}", changed, show(record.ref))
+    for path in _STATUS_FIELDS:
+        if said := objects.quote(objects.text(whole, "status", *path)):
+            yield Evidence(f"status.{'.'.join(path)}: {said}", None, show(record.ref))
+    message = objects.text(whole, "status", "message")
+    if _FAILURE.search(message) and _DELETION.search(f"{objects.text(whole, 'status', 'phase')} {message}"):
+        yield Evidence(f"status.message: {objects.quote(message)}", None, show(record.ref))
+
+
+def whole_if_telling(sight: Sight, record: Record) -> Json:
+    """ConfigMaps and Secrets have neither spec nor status, and their data is none of Limbo's business."""
+    if record.key in (kinds.SECRET, kinds.CONFIG_MAP):
+        return {}
+    if (whole := sight.whole(record)) is None:
+        sight.doubt(f"The spec and status of {record.kind} objects: Limbo may not read them.")
+    return whole or {}
+
+
+def complaints(sight: Sight, record: Record) -> list[Evidence]:
+    if (warned := warnings(sight, record)) is None:
+        sight.doubt("What controllers say in events: Limbo may not read them.")
+    # These kinds' conditions are Kubernetes' own account of them, and not a finalizer's controller's.
+    own_status = record.key in (kinds.POD, kinds.NODE, kinds.NAMESPACE, kinds.CRD, *kinds.WORKLOADS)
+    stated = [] if own_status else list(_in_status(record, whole_if_telling(sight, record)))
+    return [*(warned or ()), *stated[:MOST]]

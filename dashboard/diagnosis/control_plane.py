@@ -1,0 +1,96 @@
+"""Finalizers that Kubernetes itself removes, when nothing is in its way and yet it has not."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from datetime import timedelta
+
+from dashboard.diagnosis import remedies, words
+from dashboard.diagnosis.kubectl import events, kubectl, show
+from dashboard.diagnosis.leases import Lease
+from dashboard.diagnosis.sight import Sight, remembered
+from dashboard.diagnosis.steps import Hold, Note, Removal, incident, ripe
+from dashboard.diagnosis.types import Cause, Code, Confidence, Controller, Edge, Evidence
+from watcher import kinds
+from watcher.records import Record
+
+MANAGER = "kube-controller-manager"
+# The collector learns of a new kind up to 30 s late, and the namespace controller backs off for up to 60 s.
+PATIENCE = timedelta(seconds=90)
+# No event announces a Lease's renewal.
+RECHECK = timedelta(seconds=4)
+OWN = "Kubernetes removes this finalizer itself, once that is safe."
+
+
+@remembered
+def _lapsed(sight: Sight) -> Lease | None:
+    found = sight.named(kinds.LEASE, "kube-system", MANAGER)
+    if not (lease := Lease.of(found) if found else None):
+        sight.doubt(f"Whether {MANAGER} runs: its Lease cannot be read.")
+        return None
+    # A leader exits when it has failed to renew for two thirds of the duration.
+    if not sight.passed(lease.renewed + lease.duration * 2 / 3):
+        return None
+    sight.trace.wake(sight.now + RECHECK)
+    return lease
+
+
+def manager_down(sight: Sight, record: Record, finalizer: str) -> Iterator[Note]:
+    if not (lease := _lapsed(sight)):
+        return
+    cause = Cause(
+        code=Code.CONTROLLER_DOWN,
+        at=record.ref,
+        finalizer=finalizer,
+        culprit=lease.ref,
+        confidence=Confidence.LIKELY,
+        summary=f"{words.named(record.ref)} waits for `{MANAGER}`, which has stopped.",
+        reason=f"`{MANAGER}` has stopped",
+        advice="Repair the control plane. Do not force anything.",
+        incident=incident(Code.CONTROLLER_DOWN, lease.ref),
+        evidence=(
+            Evidence(f"Lease `{lease.ref.path}` is no longer renewed.", lease.renewed, show(lease.ref), lease.ref),
+        ),
+        controller=Controller(None, "down", Confidence.CERTAIN, lease_current=False, lease_renewed=lease.renewed),
+    )
+    effect = "It then finishes every deletion that waits for it. On a managed cluster, this is one for your provider."
+    commands = [show(lease.ref), kubectl("get", "pods", "-l", f"component={MANAGER}", namespace="kube-system")]
+    yield Hold(cause, (remedies.manual(cause, f"Get `{MANAGER}` running", effect, commands),))
+    yield Edge(record.ref, lease.ref, "finalized by", finalizer=finalizer)
+
+
+def unexplained(
+    sight: Sight, record: Record, finalizer: str | None, puzzle: str, evidence: Sequence[Evidence], idle: bool = True
+) -> Hold:
+    """`puzzle` follows "is still here, although"; the evidence says what was ruled out."""
+    cause = Cause(
+        code=Code.UNEXPLAINED,
+        at=record.ref,
+        finalizer=finalizer,
+        confidence=Confidence.GUESS,
+        summary=f"{words.named(record.ref)} is still here, although {puzzle}. Limbo cannot tell why.",
+        reason="of something that Limbo cannot name",
+        advice="See what was ruled out, and look further by hand. Do not force it.",
+        incident=incident(Code.UNEXPLAINED, f"{record.key} {finalizer or ''}"),
+        evidence=tuple(evidence),
+    )
+    effect = "Its events and status, and then the logs of the control plane or the node, are the places left to look."
+    advice = remedies.manual(cause, "Look further by hand", effect, [events(record.ref), show(record.ref)])
+    when = max(ripe(sight, record), (record.deletion or record.created) + PATIENCE) if idle else ripe(sight, record)
+    own = Removal(finalizer, refused=OWN) if finalizer in record.finalizers and finalizer else None
+    return Hold(cause, (advice,), own, when, idle)
+
+
+def left_to_kubernetes(
+    sight: Sight, record: Record, finalizer: str, puzzle: str, *evidence: Evidence, hidden: Sequence[str] = ()
+) -> Iterator[Note]:
+    """Nothing that Limbo can see is in the way. `hidden` is where something could be."""
+    if down := list(manager_down(sight, record, finalizer)):
+        yield from down
+        return
+    if hidden:
+        sight.doubt(f"Objects of {words.coded(hidden, 8)}, which Limbo cannot read.")
+        puzzle = "nothing that Limbo can read holds it"
+    lease = sight.named(kinds.LEASE, "kube-system", MANAGER)
+    alive = [Evidence(f"`{MANAGER}` is renewing its Lease.")] if lease else []
+    yield unexplained(sight, record, finalizer, puzzle, [*evidence, *alive], idle=not hidden)

@@ -1,0 +1,150 @@
+"""How a workload is doing: replicas, pods, Lease and rights."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+
+from dashboard.diagnosis import objects, rights, words
+from dashboard.diagnosis.candidates import Candidate
+from dashboard.diagnosis.kubectl import kubectl, on, show
+from dashboard.diagnosis.leases import Lease, leases_of
+from dashboard.diagnosis.sight import Sight, remembered
+from dashboard.diagnosis.types import Evidence
+from watcher import kinds
+from watcher.records import Access, Json, Kind, Record, Workload
+
+_STARTING = ("", "ContainerCreating", "PodInitializing")
+
+
+@dataclass(frozen=True, slots=True)
+class Health:
+    replicas: int | None
+    ready: int | None  # None: neither its pods nor its status can be read
+    ready_since: datetime | None = None
+    trouble: str = ""  # to follow "which": "is crash-looping"
+    evidence: tuple[Evidence, ...] = ()
+    lease: Lease | None = None
+
+
+def is_ready(pod: Json) -> bool:
+    return objects.condition(pod, "Ready").get("status") == "True" and "deletionTimestamp" not in pod["metadata"]
+
+
+def _pods(sight: Sight, workload: Record, spec: Workload) -> list[Json] | None:
+    selector = ",".join(f"{key}={value}" for key, value in sorted(spec.pod_labels.items()))
+    found = sight.details(kinds.POD, workload.namespace, labels=selector)
+    if found is None:
+        return None
+    # Labels can be shared, say by a Job; a workload's own pods are also named after it. Long names are cut short.
+    mine = (pod for pod in found if pod["metadata"]["name"].startswith(f"{workload.name}-"[:47]))
+    return sorted(mine, key=lambda pod: pod["metadata"]["name"])
+
+
+@remembered
+def health(sight: Sight, candidate: Candidate) -> Health:
+    workload = candidate.workload
+    if not workload or not isinstance(spec := workload.detail, Workload):
+        return Health(None, None)
+    whole = sight.whole(workload)
+    replicas = objects.dig(whole, "spec", "replicas") if whole else spec.replicas
+    lease = max(leases_of(sight, workload.namespace, workload.name), key=lambda it: it.renewed, default=None)
+    pods = _pods(sight, workload, spec)
+    ready = [pod for pod in pods or () if is_ready(pod)]
+    # Its own count covers pods of an older template, whose labels differ; but it lags behind the pods themselves.
+    counted = objects.dig(whole, "status", "readyReplicas") or objects.dig(whole, "status", "numberReady") or 0
+    rolling = objects.dig(whole, "status", "replicas") != objects.dig(whole, "status", "updatedReplicas")
+    if ready or (counted and replicas != 0 and (pods is None or rolling)):
+        times = (objects.moment(objects.condition(pod, "Ready"), "lastTransitionTime") for pod in ready)
+        said = f"{words.placed(workload.ref)} has {words.counted(len(ready) or counted, 'ready pod')}."
+        evidence = Evidence(said, command=on("get", workload.ref), about=workload.ref)
+        return Health(replicas, len(ready) or counted, min(filter(None, times), default=None), "", (evidence,), lease)
+    if pods is None and whole is None and replicas != 0:
+        return Health(replicas, None, lease=lease)
+    if replicas == 0:
+        scaled = sight.cluster.last_scaled(workload.uid)
+        said = f"{words.placed(workload.ref)} " + (
+            f"was scaled from {scaled[1]} to 0." if scaled else "has 0 replicas."
+        )
+        evidence = Evidence(said, scaled[0] if scaled else None, on("get", workload.ref), workload.ref)
+        return Health(0, 0, None, "is scaled to zero", (evidence,), lease)
+    troubles = [*(it for pod in pods or () for it in _pod_troubles(pod)), *_workload_troubles(workload, whole)]
+    none = Evidence(f"{words.placed(workload.ref)} has no ready pod.", None, on("get", workload.ref), workload.ref)
+    shown = (none, *(evidence for _, evidence in troubles[:3]))
+    return Health(replicas, 0, None, troubles[0][0] if troubles else "", shown, lease)
+
+
+def _pod_troubles(pod: Json) -> Iterator[tuple[str, Evidence]]:
+    ref = objects.ref_of(pod, kinds.POD)
+    scheduled = objects.condition(pod, "PodScheduled")
+    if scheduled.get("status") == "False":
+        said = objects.quote(objects.text(scheduled, "reason"), objects.text(scheduled, "message"))
+        since = objects.moment(scheduled, "lastTransitionTime")
+        yield "cannot be scheduled", Evidence(f"Pod `{ref.name}`: {said}", since, on("describe", ref), ref)
+    if objects.text(pod, "status", "phase") == "Failed":
+        said = objects.quote("Failed", objects.text(pod, "status", "reason"), objects.text(pod, "status", "message"))
+        yield "has failed", Evidence(f"Pod `{ref.name}`: {said}", None, on("describe", ref), ref)
+    for key in ("initContainerStatuses", "containerStatuses"):
+        for status in objects.items(pod, "status", key):
+            reason = objects.text(status, "state", "waiting", "reason")
+            # Between two back-offs a crashing container is briefly "terminated", or even "running".
+            crashed = status.get("restartCount", 0) > 2 and not status.get("ready")
+            if reason in _STARTING and not crashed:
+                continue
+            last = objects.text(status, "lastState", "terminated", "reason")
+            said = objects.quote(reason or "restarting", objects.text(status, "state", "waiting", "message"))
+            said += f", after {words.counted(status['restartCount'], 'restart')}" if crashed else ""
+            said += f" (last exit: {last})" if last else ""
+            looping = crashed or reason == "CrashLoopBackOff"
+            command = on("logs", ref, "-c", status["name"], "--previous") if looping else on("describe", ref)
+            trouble = (
+                "is crash-looping" if looping else "cannot pull its image" if "Image" in reason else "cannot start"
+            )
+            yield trouble, Evidence(f"Container `{status['name']}` of pod `{ref.name}`: {said}", None, command, ref)
+
+
+def _workload_troubles(workload: Record, whole: Json | None) -> Iterator[tuple[str, Evidence]]:
+    for name, bad, trouble in (
+        ("ReplicaFailure", "True", "cannot create pods"),
+        ("Progressing", "False", "is stalled"),
+    ):
+        if (found := objects.condition(whole, name)).get("status") == bad:
+            said = objects.quote(objects.text(found, "reason"), objects.text(found, "message"))
+            yield trouble, Evidence(said, objects.moment(found, "lastTransitionTime"), show(workload.ref), workload.ref)
+    if objects.dig(whole, "status", "desiredNumberScheduled") == 0:
+        yield "fits no node", Evidence("No node matches the DaemonSet.", None, show(workload.ref), workload.ref)
+
+
+@remembered
+def may_update(
+    sight: Sight, account: rights.Account, kind: Kind, namespace: str | None, subresource: str
+) -> tuple[bool | None, Evidence | None]:
+    who = "/".join(account)
+    if sight.absent(kinds.SERVICE_ACCOUNT, *account):
+        command = kubectl("get", "serviceaccounts", namespace=account[0])
+        return False, Evidence(f"Its service account `{who}` does not exist, so its token is refused.", None, command)
+    if not (resource := sight.resource(kind)):
+        return None, None
+    asked = (
+        sight.allowed(Access(*account, verb, kind.group, resource.plural, namespace, None, subresource))
+        for verb in ("update", "patch")
+    )
+    answer = next(asked)
+    if answer is False:
+        answer = next(asked)
+    what = f"update `{resource.name}{'/' + subresource if subresource else ''}`"
+    flags = (f"--as=system:serviceaccount:{':'.join(account)}", *([f"--subresource={subresource}"] * bool(subresource)))
+    command = kubectl("auth", "can-i", "update", resource.name, *flags, namespace=namespace)
+    if answer is not None:
+        return answer, Evidence(
+            f"The API server says that `{who}` may {'' if answer else 'not '}{what}.", None, command
+        )
+    plural = f"{resource.plural}/{subresource}".rstrip("/")
+    theirs = [it for it, _ in rights.grants_on(sight, kind.group, plural, rights.UPDATE) if it.account == account]
+    if any(not grant.lost and grant.covers(namespace) for grant in theirs):
+        return True, Evidence(f"RBAC lets `{who}` {what}.", None, command)
+    if rights.sees_rbac(sight):
+        return False, Evidence(f"No binding lets `{who}` {what}. Limbo may not ask the API server.", None, command)
+    sight.doubt(f"Whether `{who}` may still {what}: Limbo may neither ask the API server nor read RBAC.")
+    return None, None

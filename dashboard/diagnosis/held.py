@@ -1,0 +1,65 @@
+"""One finalizer on one deleting object: what every cause about a finalizer's controller starts from."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from dashboard.diagnosis import words
+from dashboard.diagnosis.attribution import Attribution
+from dashboard.diagnosis.kubectl import show
+from dashboard.diagnosis.sight import Sight
+from dashboard.diagnosis.steps import Removal, incident
+from dashboard.diagnosis.types import Cause, Code, Confidence, Controller, Evidence
+from watcher.records import Record, Ref
+
+
+@dataclass(frozen=True, slots=True)
+class Held:
+    sight: Sight
+    record: Record
+    finalizer: str
+    in_spec: bool
+    attribution: Attribution
+
+    @property
+    def workload(self) -> Ref | None:
+        candidate = self.attribution.candidate
+        return candidate.workload.ref if candidate and candidate.workload else None
+
+    @property
+    def subject(self) -> str:
+        return words.named(self.record.ref)
+
+    def removal(self, refused: str | None = None, overridable: bool = False) -> Removal:
+        return Removal(self.finalizer, self.in_spec, refused, overridable)
+
+    def cause(
+        self,
+        code: Code,
+        summary: str,
+        reason: str,
+        advice: str,
+        *evidence: Evidence,
+        controller: Controller | None = None,
+        confidence: Confidence | None = None,
+    ) -> Cause:
+        """Its evidence ends with why this workload is taken to be the controller."""
+        culprit = None if code in (Code.PAUSED, Code.CONTROLLER_UNKNOWN, Code.UNEXPLAINED) else self.workload
+        where = "in spec.finalizers" if self.in_spec else "on it"
+        adder = f", added by `{manager}`" if (manager := self.record.managers.get(self.finalizer)) else ""
+        held = Evidence(
+            f"Finalizer `{self.finalizer}` is still {where}{adder}.", self.record.requested, show(self.record.ref)
+        )
+        return Cause(
+            code=code,
+            at=self.record.ref,
+            finalizer=self.finalizer,
+            culprit=culprit,
+            confidence=confidence or self.attribution.confidence,
+            summary=summary,
+            reason=reason,
+            advice=advice,
+            incident=incident(code, culprit or self.finalizer),
+            evidence=(*evidence, held, *(self.attribution.evidence if code is not Code.PAUSED else ())),
+            controller=controller,
+        )

@@ -1,0 +1,54 @@
+"""Leader-election Leases: a controller's pulse, and what it leaves behind."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from dashboard.diagnosis import objects
+from dashboard.diagnosis.sight import Sight, remembered
+from watcher import kinds
+from watcher.records import Json, Ref
+
+
+@dataclass(frozen=True, slots=True)
+class Lease:
+    ref: Ref
+    holder: str
+    renewed: datetime
+    duration: timedelta
+
+    @classmethod
+    def of(cls, obj: Json) -> Lease | None:
+        renewed = objects.moment(obj, "spec", "renewTime")
+        seconds = objects.dig(obj, "spec", "leaseDurationSeconds") or 15
+        holder = objects.text(obj, "spec", "holderIdentity")
+        return renewed and cls(objects.ref_of(obj, kinds.LEASE), holder, renewed, timedelta(seconds=seconds))
+
+    def current(self, now: datetime) -> bool:
+        return bool(self.holder) and now < self.renewed + self.duration
+
+    def held_by(self, namespace: str | None, workload: str) -> bool:
+        """A holder is named after its pod: the workload's name, then a hash or two, or an ordinal."""
+        pod = self.holder.partition("_")[0]
+        suffix = pod.removeprefix(f"{workload}-")
+        return namespace in (self.ref.namespace, None) and suffix != pod and suffix.count("-") <= 1
+
+
+@remembered
+def leases(sight: Sight) -> list[Lease]:
+    """All but the nodes' heartbeats, of which there may be thousands."""
+    found = sight.details(kinds.LEASE, fields="metadata.namespace!=kube-node-lease") or ()
+    return sorted(filter(None, map(Lease.of, found)), key=lambda lease: lease.ref.path)
+
+
+@remembered
+def _by_namespace(sight: Sight) -> dict[str | None, list[Lease]]:
+    found: dict[str | None, list[Lease]] = {}
+    for lease in leases(sight):
+        found.setdefault(lease.ref.namespace, []).append(lease)
+    return found
+
+
+def leases_of(sight: Sight, namespace: str | None, workload: str) -> list[Lease]:
+    return [lease for lease in _by_namespace(sight).get(namespace, ()) if lease.held_by(namespace, workload)]

@@ -1,0 +1,280 @@
+"""Objects that nobody asked to go, and that nothing will ever delete."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from dashboard.diagnosis import remedies, words
+from dashboard.diagnosis.kubectl import kind_word, kubectl, on
+from dashboard.diagnosis.sight import Sight, remembered
+from dashboard.diagnosis.steps import Hold, incident
+from dashboard.diagnosis.types import Cause, Code, Confidence, Evidence
+from watcher import kinds
+from watcher.records import (
+    HELM_NAMESPACE,
+    HELM_RELEASE,
+    KAPP_APP,
+    KAPP_IDENTITY,
+    SDK_OWNER,
+    SDK_OWNER_KIND,
+    Gone,
+    Kind,
+    Owner,
+    Record,
+)
+
+_KEEP = {
+    "helm.sh/resource-policy": ("keep",),
+    "kapp.k14s.io/delete-strategy": ("orphan",),
+    "argocd.argoproj.io/sync-options": ("Delete=false", "Prune=false"),
+    "kustomize.toolkit.fluxcd.io/prune": ("disabled",),
+    "kube-limbo/keep": ("",),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Leftover:
+    hold: Hold
+    since: datetime
+
+
+def kept_on_purpose(record: Record) -> bool:
+    marks = record.labels | record.annotations
+    return any(key in marks and any(value in marks[key] for value in values) for key, values in _KEEP.items())
+
+
+def leftover(sight: Sight, record: Record) -> Leftover | None:
+    if kept_on_purpose(record):
+        return None
+    # With an owner, a mark was only copied from it; and the collector, or the owner's own finding, has the last word.
+    found = _unresolvable(sight, record) if record.owners else _by_mark(sight, record)
+    home = sight.find(kinds.NAMESPACE, None, record.namespace) if found and record.namespace else None
+    return None if home and home.deletion else found
+
+
+def _by_mark(sight: Sight, record: Record) -> Leftover | None:
+    match record.mark.partition(":")[0]:
+        case "sdk":
+            return _leaked_by_operator(sight, record)
+        case "helm":
+            return _leaked_by_helm(sight, record)
+        case "kapp":
+            return _never_deleted(sight, record)
+    return None
+
+
+def _found(sight: Sight, record: Record, cause: Cause, lost: Gone | None) -> Leftover:
+    since = max(record.created, lost.at) if lost else record.created
+    delete = remedies.delete_leftover(sight, cause, record)
+    effect = "If it is meant to stay, this annotation stops Limbo from reporting it."
+    keep = remedies.manual(cause, "Keep it on purpose", effect, [on("annotate", record.ref, "kube-limbo/keep=true")])
+    if cause.code is not Code.NEVER_DELETED:
+        return Leftover(Hold(cause, (delete, keep)), since)
+    effect = "If it should stay, take the app's label off, and kapp stops waiting for it. If not, delete it."
+    decide = remedies.manual(cause, "Decide whether it should stay", effect, [on("label", record.ref, f"{KAPP_APP}-")])
+    return Leftover(Hold(cause, (decide, delete)), since)
+
+
+def _went(lost: Gone | None) -> list[Evidence]:
+    if not lost:
+        return []
+    how = "was deleted" if lost.witnessed else "went while Limbo was not watching"
+    return [Evidence(f"{words.placed(lost.record.ref)} {how}.", lost.at, about=lost.record.ref)]
+
+
+@remembered
+def kind_is_gone(sight: Sight, kind: Kind) -> bool:
+    """Not merely failing, unserved, or too new to have been discovered."""
+    if sight.resource(kind) or sight.group_fails(kind.group) or not sight.sees(kinds.CRD):
+        return False
+    served = {resource.name for resource in sight.resources().values()}
+    return not any(it.name.partition(".")[2] == kind.group and it.name not in served for it in sight.records(kinds.CRD))
+
+
+def _fault(sight: Sight, record: Record, owner: Owner) -> tuple[Code, str] | None:
+    """Why the collector cannot look this owner up."""
+    if not (resource := sight.resource(owner.key)):
+        return (
+            (Code.OWNER_KIND_GONE, f"the kind `{owner.key}` no longer exists")
+            if kind_is_gone(sight, owner.key)
+            else None
+        )
+    if resource.namespaced and not record.namespace:
+        return Code.INVALID_OWNER, "a cluster-scoped object cannot have a namespaced owner"
+    served = owner.api_version.rpartition("/")[2] in (resource.version, *resource.other_versions)
+    if served or sight.group_fails(owner.key.group):
+        return None
+    return Code.OWNER_KIND_GONE, f"`{owner.api_version}` no longer serves `{owner.kind}`"
+
+
+def _may_exist(sight: Sight, record: Record, owner: Owner) -> bool:
+    if sight.resource(owner.key):
+        return bool(sight.records(owner.key, uid=owner.uid)) or not sight.sees(owner.key, record.namespace)
+    # The kind may have moved to another group, as Deployments did from `extensions`.
+    moved = [kind for kind in sight.resources() if kind.kind == owner.kind and not sight.sees(kind, record.namespace)]
+    return bool(sight.records(uid=owner.uid) or moved) or not kind_is_gone(sight, owner.key)
+
+
+def _unresolvable(sight: Sight, record: Record) -> Leftover | None:
+    faults = [(owner, fault) for owner in record.owners if (fault := _fault(sight, record, owner))]
+    if not faults or any(_may_exist(sight, record, owner) for owner in record.owners):
+        return None
+    owner, (code, why) = faults[0]
+    lost = next(iter(sight.gone(owner.key, uid=owner.uid)), None)
+    names = Evidence(
+        f"Its owner reference names {owner.kind} `{owner.name}` of `{owner.api_version}`, which does not exist.",
+        command=on("get", record.ref, "-o", "jsonpath={.metadata.ownerReferences}"),
+    )
+    check = kubectl("api-resources", f"--api-group={owner.key.group}")
+    waiting = (
+        [Evidence(f"It has the label `{KAPP_APP}`, so `kapp delete` waits for it.")]
+        if KAPP_APP in record.labels
+        else []
+    )
+    cause = Cause(
+        code=code,
+        at=record.ref,
+        confidence=Confidence.CERTAIN,
+        summary=f"{words.named(record.ref)} outlived its owner, {owner.kind} `{owner.name}`, "
+        f"and will never be collected: {why}.",
+        reason=f"{owner.kind} `{owner.name}` is gone, and {why}",
+        advice="Delete it, if nothing uses it.",
+        incident=incident(code, owner.uid),
+        evidence=(
+            names,
+            Evidence(f"The collector cannot look that owner up: {why}.", None, check),
+            *_went(lost),
+            *waiting,
+        ),
+    )
+    return _found(sight, record, cause, lost)
+
+
+def _missed_finalizer(sight: Sight, lost: Gone) -> list[str]:
+    """The finalizers that most of its kind get, and that it went without."""
+    kind = lost.record.key
+    others = [set(it.finalizers) for it in sight.records(kind)]
+    others += [{*it.held, *it.record.finalizers} for it in sight.gone(kind) if it.record.uid != lost.record.uid]
+    finalized = [held for held in others if held]
+    usual = {name for held in finalized for name in held if 2 * sum(name in it for it in finalized) > len(finalized)}
+    return (
+        sorted(usual - {*lost.held, *lost.record.finalizers, "foregroundDeletion", "orphan"}) if lost.witnessed else []
+    )
+
+
+def _leaked_by_operator(sight: Sight, record: Record) -> Leftover | None:
+    name, _, group = record.annotations.get(SDK_OWNER_KIND, "").partition(".")
+    namespace, _, owner = record.annotations[SDK_OWNER].rpartition("/")
+    if not name or not owner:
+        return None
+    kind = next(
+        (it for it in sight.resources() if (it.group, it.kind.lower()) == (group, name.lower())), Kind(group, name)
+    )
+    resource = sight.resource(kind)
+    home = namespace if resource and resource.namespaced and namespace else None
+    if not (sight.absent(kind, home, owner) if resource else kind_is_gone(sight, kind)):
+        return None
+    lost = next(iter(sight.gone(kind, namespace=home, name=owner)), None)
+    who, evidence = f"{kind.kind} `{f'{namespace}/{owner}'.lstrip('/')}`", _went(lost)
+    summary = f"{words.named(record.ref)} was installed for {who}, which is gone."
+    if lost and (missed := sight.once(("missed", lost.record.uid), lambda: _missed_finalizer(sight, lost))):
+        usual = f"finalizer {words.coded(missed)} that {words.plural(kind.kind)} usually get"
+        summary = f"{words.named(record.ref)} was installed for {who}, which went without the {usual}."
+        age = f"{(lost.at - lost.record.created).total_seconds():.0f} s"
+        said = f"It was deleted {age} after its creation, without the {usual}, so its uninstall never ran."
+        evidence.append(Evidence(said, lost.at, about=lost.record.ref))
+    cause = Cause(
+        code=Code.LEAKED,
+        at=record.ref,
+        confidence=Confidence.LIKELY,
+        summary=summary,
+        reason=f"{who} went without cleaning up",
+        advice="Delete it, if nothing uses it.",
+        incident=incident(Code.LEAKED, record.mark),
+        evidence=(
+            Evidence(
+                f"Its annotation `{SDK_OWNER}` names {who}, which does not exist.",
+                command=kubectl("get", f"{kind_word(kind)}/{owner}", namespace=home),
+            ),
+            *evidence,
+        ),
+    )
+    return _found(sight, record, cause, lost)
+
+
+@remembered
+def _uninstalled(sight: Sight, namespace: str, release: str) -> Gone | None:
+    """Only from history: a release that has no record may never have had one, or keep it in SQL."""
+
+    def records_it(record: Record) -> bool:
+        return record.labels.get("owner") == "helm" and record.labels.get("name") == release
+
+    stores = (kinds.SECRET, kinds.CONFIG_MAP)
+    went = [it for kind in stores for it in sight.gone(kind, namespace=namespace) if records_it(it.record)]
+    if not went or any(records_it(it) for kind in stores for it in sight.records(kind, namespace=namespace)):
+        return None
+    return max(went, key=lambda it: it.at) if all(sight.sees(kind, namespace) for kind in stores) else None
+
+
+def _leaked_by_helm(sight: Sight, record: Record) -> Leftover | None:
+    release, namespace = record.annotations[HELM_RELEASE], record.annotations.get(HELM_NAMESPACE, "")
+    # Helm leaves CRDs behind by design.
+    lost = _uninstalled(sight, namespace, release) if namespace and record.key != kinds.CRD else None
+    if not lost or record.created > lost.at:
+        return None
+    cause = Cause(
+        code=Code.LEAKED,
+        at=record.ref,
+        confidence=Confidence.LIKELY,
+        summary=f"{words.named(record.ref)} belongs to Helm release `{release}`, which is gone.",
+        reason=f"Helm release `{namespace}/{release}` went without cleaning up",
+        advice="Delete it, if nothing uses it.",
+        incident=incident(Code.LEAKED, record.mark),
+        evidence=(
+            Evidence(
+                f"Its annotation `{HELM_RELEASE}` names `{release}`, of which no record is left in `{namespace}`.",
+                command=kubectl("get", "secrets", "-l", f"owner=helm,name={release}", namespace=namespace),
+            ),
+            *_went(lost),
+        ),
+    )
+    return _found(sight, record, cause, lost)
+
+
+@remembered
+def _app_deleted(sight: Sight, mark: str) -> Gone | None:
+    made = [it for it in sight.gone(mark=mark) if KAPP_IDENTITY in it.record.annotations and not it.record.owners]
+    if not made or any(KAPP_IDENTITY in it.annotations and not it.owners for it in sight.records(mark=mark)):
+        return None
+    return None if sight.hidden() else made[0]
+
+
+def _never_deleted(sight: Sight, record: Record) -> Leftover | None:
+    if KAPP_IDENTITY in record.annotations or not (lost := _app_deleted(sight, record.mark)):
+        return None
+    if record.key == kinds.ENDPOINTS and sight.find(kinds.SERVICE, record.namespace, record.name):
+        return None  # it goes with its Service
+    label = f"{KAPP_APP}={record.labels[KAPP_APP]}"
+    cause = Cause(
+        code=Code.NEVER_DELETED,
+        at=record.ref,
+        confidence=Confidence.LIKELY,
+        summary=f"{words.named(record.ref)} only inherited a kapp app's label. "
+        "`kapp delete` waits for it, but nothing will delete it.",
+        reason=f"kapp app `{record.labels[KAPP_APP]}` was deleted, and kapp deletes only what it made",
+        advice="Delete it, or take the app's label off.",
+        incident=incident(Code.NEVER_DELETED, record.mark),
+        evidence=(
+            Evidence(
+                f"It has the label `{label}`, but no owner and no `{KAPP_IDENTITY}` annotation.",
+                command=on("get", record.ref, "--show-labels"),
+            ),
+            Evidence(
+                f"The last object that kapp made for the app, {words.placed(lost.record.ref)}, is gone.",
+                lost.at,
+                about=lost.record.ref,
+            ),
+        ),
+    )
+    return _found(sight, record, cause, lost)

@@ -1,0 +1,60 @@
+"""Whether two names have anything telling in common."""
+
+from __future__ import annotations
+
+import re
+from functools import lru_cache
+
+# Words that unrelated operators share.
+_COMMON = frozenset(
+    """
+    a addon admin agent api app apps bin binding cleanup client cloud cluster co com controller controllers core
+    default delete deletion dev docker election example finalize finalizer finalizers ghcr github go hold http infra
+    internal io k8s kube kubernetes latest leader local lock main manager net object operator operators org platform
+    pre protect protection provider quay rbac release resource resources role run server service sh sigs svc system
+    test the x
+    """.split()  # noqa: SIM905
+)
+# Field managers that name a framework or a library, and no one controller.
+_FRAMEWORKS = re.compile(
+    r"go-http-client|openapi-generator|swagger-codegen|kopf|fabric8|okhttp|vertx|python|unknown", re.I
+)
+_DEPLOY_TOOLS = re.compile(r"kubectl|helm$|kapp$|terraform|pulumi|k9s|argocd-controller$|kustomize-controller$", re.I)
+_BUILT_IN_GROUPS = frozenset(("", "apps", "batch", "autoscaling", "policy"))
+_BUILT_IN_PREFIXES = frozenset(
+    """admissionregistration apiextensions apiregistration certificates coordination discovery events
+    flowcontrol.apiserver networking node rbac.authorization resource scheduling storage""".split()  # noqa: SIM905
+)
+
+
+@lru_cache(maxsize=20_000)
+def tokens(name: str) -> frozenset[str]:
+    found = (word for word in re.split(r"[^a-z0-9]+", name.lower()) if word not in _COMMON)
+    telling = (word for word in found if len(word) > 1 and not re.fullmatch(r"v?\d+((alpha|beta)\d+)?", word))
+    return frozenset(word.removesuffix("s") if len(word) > 3 else word for word in telling)
+
+
+def image_name(image: str) -> str:
+    return image.partition("@")[0].rpartition("/")[2].partition(":")[0]
+
+
+def is_deploy_tool(manager: str) -> bool:
+    """It applied a finalizer that someone wrote in a manifest, and is not who removes it."""
+    return bool(_DEPLOY_TOOLS.match(manager))
+
+
+def manager_tokens(manager: str) -> frozenset[str]:
+    return frozenset() if _FRAMEWORKS.match(manager) or is_deploy_tool(manager) else tokens(manager)
+
+
+def built_in(group: str) -> bool:
+    return group in _BUILT_IN_GROUPS or (group.endswith(".k8s.io") and group[:-7] in _BUILT_IN_PREFIXES)
+
+
+def sounds_like_a_controller(name: str) -> bool:
+    return bool(re.search(r"controller|operator|manager|provisioner|reconciler", name))
+
+
+def sounds_like_a_sidekick(name: str) -> bool:
+    """An operator's other workloads, which often share its account."""
+    return bool(re.search(r"(^|-)(webhooks?|ui|dashboard|server|metrics|exporter|proxy|cainjector)($|-)", name))

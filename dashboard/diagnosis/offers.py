@@ -1,0 +1,78 @@
+"""A finding's remedies: which one to do first, and what else each would set off."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+
+from msgspec.structs import replace
+
+from dashboard.diagnosis import remedies, words
+from dashboard.diagnosis.controllers import attribution_of
+from dashboard.diagnosis.deadlock import definition_of
+from dashboard.diagnosis.sight import Sight, order, remembered
+from dashboard.diagnosis.steps import Hold
+from dashboard.diagnosis.types import Action, Code, Remedy, Risk
+from watcher import kinds
+from watcher.records import Record, Ref
+
+SAMPLE = 10
+TOO_EARLY = "It is not late yet."
+
+
+@remembered
+def _waiting(sight: Sight) -> dict[str, dict[str, Ref]]:
+    """Workload's UID → every deletion that waits for it."""
+    found: dict[str, dict[str, Ref]] = {}
+    # A change to any kind at all need not redo a finding for this: each plan works it out afresh.
+    for record in sorted(sight.cluster.deleting(), key=order):
+        for finalizer in record.finalizers:
+            with sight.tracing():
+                candidate = attribution_of(sight, record, finalizer).candidate
+                definition = definition_of(sight, record.key)
+            if candidate and candidate.workload:
+                waiting = found.setdefault(candidate.workload.uid, {})
+                waiting.update((it.uid, it.ref) for it in (definition, record) if it and it.deletion)
+    return found
+
+
+def _with_releases(sight: Sight, remedy: Remedy, own: Collection[str]) -> Remedy:
+    """A revived controller finishes all that waits for it, and not just this finding's part."""
+    waiting = _waiting(sight).get(remedy.object.uid, {})
+    count = len(waiting) - sum(uid in waiting for uid in own)
+    if not count:
+        return remedy
+    others = (ref for uid, ref in waiting.items() if uid not in own)
+    sample = tuple(ref for ref, _ in zip(others, range(SAMPLE), strict=False))
+    definitions = (
+        " A CRD is among them, and takes all its objects." if any(it.key == kinds.CRD for it in sample) else ""
+    )
+    return replace(
+        remedy,
+        risk=Risk.MEDIUM if remedy.action is Action.SCALE_UP else remedy.risk,
+        releases=sample,
+        releases_count=count,
+        consequence=f"{remedy.consequence} It also finishes {words.counted(count, 'other deletion')}.{definitions}",
+    )
+
+
+def _of(sight: Sight, hold: Hold, record: Record, late: bool) -> Iterator[Remedy]:
+    removal = hold.removal and remedies.remove_finalizer(sight, hold.cause, record, hold.removal)
+    if removal and not late and not removal.refused:
+        removal = replace(removal, refused=TOO_EARLY, risk=Risk.HIGH, command="")
+    first = removal and hold.cause.code is Code.SELF_DEADLOCK
+    yield from filter(None, (removal, *hold.remedies) if first else (*hold.remedies, removal))
+
+
+def offers(sight: Sight, holds: Sequence[tuple[Hold, Record]], own: Collection[str], late: bool) -> tuple[Remedy, ...]:
+    """`holds` are in order of precedence, and `own` is the UIDs in the finding's chain."""
+    found: dict[str, Remedy] = {}
+    for remedy in (remedy for hold, record in holds for remedy in _of(sight, hold, record, late)):
+        revives = remedy.action in (Action.SCALE_UP, Action.RESTART)
+        if remedy.id not in found or remedy.refused:
+            found[remedy.id] = _with_releases(sight, remedy, own) if revives else remedy
+    if not (best := next((it for it in found.values() if not it.refused), None)):
+        return tuple(found.values())
+    rest = sorted(
+        (it for it in found.values() if it is not best), key=lambda it: (bool(it.refused), list(Risk).index(it.risk))
+    )
+    return replace(best, recommended=True), *rest

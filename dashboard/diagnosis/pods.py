@@ -1,0 +1,83 @@
+"""A deleting pod waits for its node to confirm that it has stopped."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from dashboard.config.durations import say_duration
+from dashboard.diagnosis import admission, control_plane, objects, remedies, words
+from dashboard.diagnosis.complaints import warnings
+from dashboard.diagnosis.kubectl import on, show
+from dashboard.diagnosis.sight import Sight
+from dashboard.diagnosis.steps import Grace, Hold, Note, incident
+from dashboard.diagnosis.types import Cause, Code, Confidence, Edge, Evidence
+from watcher import kinds
+from watcher.records import Json, Record, Ref
+
+
+def is_stopping(record: Record) -> bool:
+    """The kubelet's confirmation is a second DELETE, which sets the grace period to zero."""
+    return record.key == kinds.POD and record.grace > 0
+
+
+def pod_waits(sight: Sight, pod: Record) -> Iterator[Note]:
+    if not (deadline := pod.deletion):
+        return
+    if not sight.passed(deadline):
+        yield Grace(deadline)
+        return
+    whole = sight.whole(pod)
+    name = objects.text(whole, "spec", "nodeName")
+    node = sight.named(kinds.NODE, None, name) if name else None
+    ref = objects.ref_of(node, kinds.NODE) if node else Ref("v1", "Node", None, name)
+    if name:
+        yield Edge(pod.ref, ref, "runs on")
+    overdue = Evidence(
+        f"Its grace period of {say_duration(deadline - (pod.requested or deadline))} is over.", deadline, show(pod.ref)
+    )
+    refused = list(admission.refusals(sight, pod, admission.DELETE))
+    yield from refused
+    if node is not None and objects.condition(node, "Ready").get("status") != "True":
+        yield _node_lost(pod, ref, node, overdue)
+    elif not refused:
+        if node is None and whole != {}:
+            sight.doubt("Whether its node is ready: Limbo may not read it.")
+        ready = [
+            Evidence(f"Node `{name}` is ready, so its kubelet should have stopped the pod.", None, on("get", ref), ref)
+        ]
+        evidence = [*(warnings(sight, pod, from_nodes=True) or ()), overdue, *(ready if node else ())]
+        puzzle = "its grace period is over" + (f" and node `{name}` is ready" if node else "")
+        yield control_plane.unexplained(sight, pod, None, puzzle, evidence, idle=False)
+
+
+def _node_lost(pod: Record, ref: Ref, node: Json, overdue: Evidence) -> Hold:
+    ready = objects.condition(node, "Ready")
+    trouble = "is not ready" if node else "no longer exists"
+    said = objects.quote(objects.text(ready, "reason"), objects.text(ready, "message"))
+    state = f"Node `{ref.name}` has Ready={ready.get('status', 'Unknown')}, {said or 'with no reason given'}"
+    since = objects.moment(ready, "lastTransitionTime") or objects.moment(ready, "lastHeartbeatTime")
+    cause = Cause(
+        code=Code.NODE_LOST,
+        at=pod.ref,
+        culprit=ref,
+        confidence=Confidence.CERTAIN,
+        summary=f"{words.named(pod.ref)} cannot be confirmed stopped: its node `{ref.name}` {trouble}.",
+        reason=f"node `{ref.name}` {trouble}",
+        advice="Bring the node back, or make sure that it is off before forcing anything.",
+        incident=incident(Code.NODE_LOST, ref),
+        evidence=(
+            Evidence(state if node else f"Node `{ref.name}` does not exist.", since, on("describe", ref), ref),
+            overdue,
+        ),
+    )
+    advice = remedies.manual(
+        cause,
+        f"Bring node `{ref.name}` back, or declare it out of service",
+        "If it comes back, its kubelet finishes the job. Only once the machine is certainly off, the taint "
+        "`node.kubernetes.io/out-of-service` makes Kubernetes delete all its pods and detach their volumes.",
+        [
+            on("describe", ref),
+            on("taint", ref, "node.kubernetes.io/out-of-service=nodeshutdown:NoExecute", "--dry-run=server"),
+        ],
+    )
+    return Hold(cause, (advice, remedies.force_delete_pod(cause, ref.name)))

@@ -1,0 +1,120 @@
+"""Who RBAC lets act on a kind, now or earlier."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass
+from datetime import datetime
+from enum import IntEnum
+
+from dashboard.diagnosis.sight import Sight, remembered
+from watcher import kinds
+from watcher.records import Binding, Kind, Record, Role, Rule
+
+Account = tuple[str, str]  # namespace, name
+RoleKey = tuple[str, str | None, str]
+
+UPDATE = frozenset(("update", "patch"))
+OBSERVE = frozenset(("update", "patch", "watch"))
+
+
+class Aim(IntEnum):
+    """How narrowly a rule points at a kind."""
+
+    NONE = 0
+    EVERYTHING = 1
+    GROUP = 2
+    KIND = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Grant:
+    account: Account | None  # None: the role is bound to nobody
+    role: Record
+    binding: Record | None = None
+    lost: datetime | None = None  # when the binding or the role went
+
+    @property
+    def rules(self) -> tuple[Rule, ...]:
+        return self.role.detail.rules if isinstance(self.role.detail, Role) else ()
+
+    def covers(self, namespace: str | None) -> bool:
+        limit = (self.binding or self.role).namespace
+        return limit is None or limit == namespace
+
+    def aim(self, group: str, plural: str, verbs: frozenset[str]) -> Aim:
+        return max((_aim(rule, group, plural, verbs) for rule in self.rules), default=Aim.NONE)
+
+
+def _aim(rule: Rule, group: str, plural: str, verbs: frozenset[str]) -> Aim:
+    if rule.names or not ("*" in rule.verbs or verbs.intersection(rule.verbs)):
+        return Aim.NONE
+    if group in rule.groups and plural in rule.resources:
+        return Aim.KIND
+    if group in rule.groups and "*" in rule.resources:
+        return Aim.GROUP
+    return Aim.EVERYTHING if "*" in rule.groups and {"*", plural} & set(rule.resources) else Aim.NONE
+
+
+def _with_history(sight: Sight, of: tuple[Kind, ...]) -> list[tuple[Record, datetime | None]]:
+    """The present objects, and the last of each name that has not come back."""
+    found: dict[RoleKey, tuple[Record, datetime | None]] = {}
+    for kind in of:
+        present: list[tuple[Record, datetime | None]] = [(record, None) for record in sight.records(kind)]
+        for record, lost in (*present, *((gone.record, gone.at) for gone in sight.gone(kind))):
+            found.setdefault((record.kind, record.namespace, record.name), (record, lost))
+    return list(found.values())
+
+
+def _for_people(role: Record) -> bool:
+    """Roles that operators ship for their users, which stay unbound in a healthy cluster."""
+    scaffolded = role.name.removesuffix("-role").endswith(("-editor", "-viewer", "-admin", "-edit", "-view"))
+    aggregated = any("aggregate-to-" in label for label in role.labels)
+    return scaffolded or aggregated or role.labels.get("kubernetes.io/bootstrapping") == "rbac-defaults"
+
+
+@remembered
+def grants(sight: Sight) -> list[Grant]:
+    roles = {(it.kind, it.namespace, it.name): (it, lost) for it, lost in _with_history(sight, kinds.ROLES)}
+    found, bound = [], set()
+    for binding, unbound_at in _with_history(sight, kinds.BINDINGS):
+        if not isinstance(link := binding.detail, Binding):
+            continue
+        key = (link.role_kind, binding.namespace if link.role_kind == "Role" else None, link.role_name)
+        if link.subjects:
+            bound.add(key)
+        # The default bindings are kube-controller-manager's, whose many accounts have no workload.
+        if key not in roles or binding.labels.get("kubernetes.io/bootstrapping") == "rbac-defaults":
+            continue
+        role, deleted_at = roles[key]
+        lost = min(filter(None, (unbound_at, deleted_at)), default=None)
+        for subject in link.subjects:
+            if subject.kind == "ServiceAccount":
+                found.append(Grant((subject.namespace or binding.namespace or "", subject.name), role, binding, lost))
+            elif subject.name.startswith("system:serviceaccount:") and subject.name.count(":") == 3:
+                namespace, name = subject.name.split(":")[2:]
+                found.append(Grant((namespace, name), role, binding, lost))
+    if all(sight.sees(kind) for kind in kinds.BINDINGS):
+        spare = (role for key, (role, lost) in roles.items() if key not in bound and not lost)
+        found += [Grant(None, role) for role in spare if not _for_people(role)]
+    return found
+
+
+@remembered
+def grants_on(sight: Sight, group: str, plural: str, verbs: frozenset[str]) -> list[tuple[Grant, Aim]]:
+    return [(grant, aim) for grant in grants(sight) if (aim := grant.aim(group, plural, verbs))]
+
+
+@remembered
+def accounts_by_group(sight: Sight) -> dict[str, set[Account]]:
+    """The accounts whose rules name each API group."""
+    found = defaultdict(set)
+    for grant in grants(sight):
+        if grant.account:
+            for group in {group for rule in grant.rules if {"*", *UPDATE} & set(rule.verbs) for group in rule.groups}:
+                found[group].add(grant.account)
+    return dict(found)
+
+
+def sees_rbac(sight: Sight) -> bool:
+    return all([sight.sees(kind) for kind in (*kinds.ROLES, *kinds.BINDINGS)])  # noqa: C419 (notes each unseen one)

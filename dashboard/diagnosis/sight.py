@@ -1,0 +1,197 @@
+"""One moment's view of a cluster. It reads nothing twice, and notes what each conclusion rests on."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, TypeVar, cast
+
+from dashboard.config.schema import Config
+from dashboard.config.thresholds import Threshold, threshold_for
+from dashboard.diagnosis.catalog import Catalog
+from dashboard.diagnosis.cluster import Cluster
+from watcher import kinds
+from watcher.records import Access, BlindSpot, DryRun, Gone, Json, Kind, Record, Resource
+
+T = TypeVar("T")
+P = ParamSpec("P")
+
+ANY_KIND = "*"
+COVERAGE = "?"  # which kinds are served, and which of them can be read
+
+# A few objects are fetched by name. Past this many of a kind in one namespace, one list is cheaper.
+BY_NAME = 3
+
+
+@dataclass(slots=True)
+class Trace:
+    """What a conclusion rests on, and so when it must be drawn again."""
+
+    reads: set[str] = field(default_factory=set)
+    unseen: set[str] = field(default_factory=set)  # kinds that it asked for in vain
+    doubts: set[str] = field(default_factory=set)  # sentences for people
+    due: datetime | None = None
+
+    def wake(self, moment: datetime | None) -> None:
+        if moment and (self.due is None or moment < self.due):
+            self.due = moment
+
+    def absorb(self, other: Trace) -> None:
+        self.reads |= other.reads
+        self.unseen |= other.unseen
+        self.doubts |= other.doubts
+        self.wake(other.due)
+
+
+class Sight:
+    def __init__(self, cluster: Cluster, config: Config) -> None:
+        self.cluster, self.config = cluster, config
+        self.now = cluster.now
+        self.catalog = Catalog(config.catalog)
+        self.trace = Trace()
+        self._memo: dict[Hashable, tuple[Any, Trace]] = {}
+        self._named: Counter[tuple[Kind, str | None]] = Counter()
+
+    @contextmanager
+    def tracing(self) -> Iterator[Trace]:
+        outer, self.trace = self.trace, Trace()
+        try:
+            yield self.trace
+        finally:
+            self.trace = outer
+
+    def once(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """A remembered answer still counts as resting on what its first computation read."""
+        if (known := self._memo.get(key)) is None:
+            with self.tracing() as trace:
+                known = self._memo[key] = (compute(), trace)
+        self.trace.absorb(known[1])
+        return cast(T, known[0])
+
+    def passed(self, moment: datetime) -> bool:
+        """Every test of the clock goes through here, so that the finding is looked at again when it comes true."""
+        if moment > self.now:
+            self.trace.wake(moment)
+        return moment <= self.now
+
+    def doubt(self, sentence: str) -> None:
+        self.trace.doubts.add(sentence)
+
+    def threshold(self, record: Record) -> Threshold:
+        return threshold_for(self.config, self.cluster.name, record)
+
+    def resources(self) -> Mapping[Kind, Resource]:
+        self.trace.reads.add(COVERAGE)
+        return self.cluster.resources()
+
+    def resource(self, kind: Kind) -> Resource | None:
+        return self.resources().get(kind)
+
+    def blind_spots(self) -> Sequence[BlindSpot]:
+        self.trace.reads.add(COVERAGE)
+        return self.cluster.blind_spots()
+
+    def group_fails(self, group: str) -> bool:
+        if failing := any(spot.group == group and not spot.kind for spot in self.blind_spots()):
+            self.trace.unseen.add(group)
+        return failing
+
+    def sees(self, kind: Kind, namespace: str | None = None) -> bool:
+        self.trace.reads.add(COVERAGE)
+        if not (seen := self.cluster.sees(kind, namespace)):
+            self.trace.unseen.add(str(kind))
+        return seen
+
+    def hidden(self, namespace: str | None = None) -> list[str]:
+        """Whatever could hold an object, in a namespace or anywhere, that `records` does not show."""
+
+        def find() -> list[str]:
+            names = {spot.resource for spot in self.blind_spots() if not spot.kind}
+            self.trace.unseen |= names
+            for kind, resource in self.resources().items():
+                matters = {"list", "delete"} <= set(resource.verbs) and (resource.namespaced or not namespace)
+                if matters and kind not in kinds.UNFOLLOWED and not self.sees(kind, namespace):
+                    names.add(resource.name)
+            return sorted(names)
+
+        return self.once(("hidden", namespace), find)
+
+    def records(self, kind: Kind | None = None, **filters: str | None) -> Sequence[Record]:
+        """In a fixed order, so that no conclusion depends on the order in which things arrived."""
+        self.trace.reads.add(str(kind) if kind else ANY_KIND)
+        key = ("records", kind, *filters.items())
+        return self.once(key, lambda: sorted(self.cluster.records(kind, **filters), key=order))
+
+    def find(self, kind: Kind, namespace: str | None, name: str) -> Record | None:
+        return next(iter(self.records(kind, namespace=namespace, name=name)), None)
+
+    def absent(self, kind: Kind, namespace: str | None, name: str) -> bool:
+        """Known not to exist, which is more than not found."""
+        return self.find(kind, namespace, name) is None and self.sees(kind, namespace)
+
+    def gone(self, kind: Kind | None = None, **filters: str | None) -> Sequence[Gone]:
+        self.trace.reads.add(str(kind) if kind else ANY_KIND)
+
+        def latest_first() -> list[Gone]:
+            return sorted(self.cluster.gone(kind, **filters), key=lambda it: (it.at, it.record.uid), reverse=True)
+
+        return self.once(("gone", kind, *filters.items()), latest_first)
+
+    def details(self, kind: Kind, namespace: str | None = None, **selectors: str) -> Sequence[Json] | None:
+        self.trace.reads.add(str(kind))
+        key = ("details", kind, namespace, *selectors.items())
+        found = self.once(key, lambda: self.cluster.details(kind, namespace, **selectors))
+        if found is None:
+            self.trace.unseen.add(str(kind))
+        return found
+
+    def named(self, kind: Kind, namespace: str | None, name: str) -> Json | None:
+        """One whole object; empty if there is none, and None if it cannot be read."""
+
+        def index(**selectors: str) -> dict[str, Json] | None:
+            found = self.details(kind, namespace, **selectors)
+            return None if found is None else {item["metadata"]["name"]: item for item in found}
+
+        def fetch() -> Json | None:
+            self._named[kind, namespace] += 1
+            items = None
+            # A list of CRDs carries every schema: tens of megabytes.
+            if self._named[kind, namespace] > BY_NAME and kind != kinds.CRD:
+                items = self.once(("index", kind, namespace), index)
+            if items is None:
+                escaped = name.replace("\\", "\\\\").replace(",", "\\,").replace("=", "\\=")
+                items = index(fields=f"metadata.name={escaped}")
+            return None if items is None else items.get(name, {})
+
+        return self.once(("named", kind, namespace, name), fetch)
+
+    def whole(self, record: Record) -> Json | None:
+        """Empty if it has gone, or been replaced, since the record was made."""
+        found = self.named(record.key, record.namespace, record.name)
+        return {} if found and found["metadata"].get("uid", record.uid) != record.uid else found
+
+    def allowed(self, access: Access) -> bool | None:
+        self.trace.reads.update(str(kind) for kind in (*kinds.ROLES, *kinds.BINDINGS))
+        return self.once(access, lambda: self.cluster.allowed(access))
+
+    def dry_run(self, like: Hashable, record: Record, finalizer: str | None) -> DryRun | None:
+        """One try stands for all the writes that are `like` it."""
+        return self.once(("dry run", like, finalizer), lambda: self.cluster.dry_run(record, finalizer))
+
+
+def order(record: Record) -> tuple[str, str, str, str]:
+    return record.kind, record.namespace or "", record.name, record.uid
+
+
+def remembered(function: Callable[Concatenate[Sight, P], T]) -> Callable[Concatenate[Sight, P], T]:
+    """Compute once for each sight. The other arguments must be hashable."""
+
+    @wraps(function)
+    def recall(sight: Sight, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return sight.once((function, args, *kwargs.items()), lambda: function(sight, *args, **kwargs))
+
+    return recall

@@ -1,0 +1,81 @@
+"""What the rules say about one object: whom it waits for, and what holds it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from dashboard.diagnosis.sight import Sight
+from dashboard.diagnosis.types import Cause, Code, Edge, Remedy
+from watcher.records import Record, Ref
+
+
+@dataclass(frozen=True, slots=True)
+class Follow:
+    """It waits for another deletion, whose causes are then its own."""
+
+    why: str
+    record: Record
+    refusal: tuple[Note, ...] = ()  # for one that has not even been marked: what refuses the write that would
+
+
+@dataclass(frozen=True, slots=True)
+class Grace:
+    until: datetime
+
+
+@dataclass(frozen=True, slots=True)
+class Removal:
+    """A finalizer that people will want to remove, and whether its own cause forbids that."""
+
+    finalizer: str
+    in_spec: bool = False
+    refused: str | None = None
+    overridable: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Hold:
+    cause: Cause
+    remedies: tuple[Remedy, ...]  # the best first; one of them is never refused
+    removal: Removal | None = None
+    # Silence proves nothing at first: a cause that is inferred from it counts only from this time.
+    ripe: datetime | None = None
+    # Nothing is in the way, and one of Kubernetes' own controllers has merely yet to act.
+    idle: bool = False
+
+
+Note = Follow | Grace | Hold | Edge
+
+
+@dataclass(slots=True)
+class Step:
+    record: Record
+    follows: list[Follow] = field(default_factory=list)
+    edges: list[Edge] = field(default_factory=list)
+    holds: list[Hold] = field(default_factory=list)
+    until: datetime | None = None
+
+    def take(self, notes: Iterable[Note]) -> None:
+        for note in notes:
+            match note:
+                case Follow():
+                    self.follows.append(note)
+                case Edge():
+                    self.edges.append(note)
+                case Hold():
+                    self.holds.append(note)
+                case Grace():
+                    self.until = note.until
+
+
+def incident(code: Code, about: Ref | str) -> str:
+    """By name and not by UID, for a culprit that is reinstalled and still fails is the same trouble."""
+    return f"{code} {f'{about.key} {about.path}' if isinstance(about, Ref) else about}"
+
+
+def ripe(sight: Sight, record: Record, start: datetime | None = None) -> datetime:
+    """Half its threshold, so that whatever waits for this object has a cause by the time that it is late itself."""
+    begun = record.deletion or record.created
+    return max(begun, start or begun) + sight.threshold(record).warning / 2

@@ -1,0 +1,201 @@
+"""Protection finalizers on claims, volumes and snapshots, and who they are protecting."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from dashboard.diagnosis import objects, remedies, words
+from dashboard.diagnosis.deadlock import namespace_of
+from dashboard.diagnosis.kubectl import on
+from dashboard.diagnosis.sight import Sight, remembered
+from dashboard.diagnosis.steps import Follow, Hold, Note, Removal, incident
+from dashboard.diagnosis.types import Cause, Code, Confidence, Edge, Evidence
+from watcher import kinds
+from watcher.records import Json, Kind, Record
+
+SNAPSHOT = Kind("snapshot.storage.k8s.io", "VolumeSnapshot")
+SNAPSHOT_CONTENT = Kind("snapshot.storage.k8s.io", "VolumeSnapshotContent")
+# A shared claim can have hundreds of pods. Naming a few is enough to act on.
+MOST_USERS = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Use:
+    """How a protected object is used: by objects of which kind, and the words for it."""
+
+    kind: Kind
+    why: str
+    verb: str  # "is still {verb} Pod `a`"
+    find: Callable[[Sight, Record], Sequence[Json] | None]
+
+
+@remembered
+def _mounts(sight: Sight, namespace: str | None) -> dict[str, list[Json]] | None:
+    """A pod holds its claims from when it is scheduled, even after it has finished."""
+    if (pods := sight.details(kinds.POD, namespace)) is None:
+        return None
+    found: dict[str, list[Json]] = {}
+    for pod in (it for it in pods if objects.text(it, "spec", "nodeName")):
+        for volume in objects.items(pod, "spec", "volumes"):
+            stopped = pod["metadata"].get("deletionGracePeriodSeconds") == 0
+            ephemeral = f"{pod['metadata']['name']}-{volume['name']}" if "ephemeral" in volume and not stopped else ""
+            if claim := objects.text(volume, "persistentVolumeClaim", "claimName") or ephemeral:
+                found.setdefault(claim, []).append(pod)
+    return found
+
+
+def _pods(sight: Sight, claim: Record) -> Sequence[Json] | None:
+    mounts = _mounts(sight, claim.namespace)
+    return None if mounts is None else mounts.get(claim.name, [])
+
+
+def _referred(kind: Kind, *path: str) -> Callable[[Sight, Record], Sequence[Json] | None]:
+    def find(sight: Sight, record: Record) -> Sequence[Json] | None:
+        if (whole := sight.whole(record)) is None:
+            return None
+        link = objects.dig(whole, *path)
+        name, uid = objects.text(link, "name"), objects.text(link, "uid")
+        other = sight.named(kind, objects.text(link, "namespace"), name) if name else {}
+        return None if other is None else [other] if other and uid in ("", other["metadata"].get("uid")) else []
+
+    return find
+
+
+def _where(kind: Kind, test: Callable[[Json, Record], bool]) -> Callable[[Sight, Record], Sequence[Json] | None]:
+    def find(sight: Sight, record: Record) -> Sequence[Json] | None:
+        found = sight.details(kind, record.namespace) if sight.resource(kind) else []
+        return None if found is None else [it for it in found if test(it, record)]
+
+    return find
+
+
+def _attaches(attachment: Json, volume: Record) -> bool:
+    return objects.text(attachment, "spec", "source", "persistentVolumeName") == volume.name
+
+
+def _is_being_taken_of(snapshot: Json, claim: Record) -> bool:
+    source = objects.text(snapshot, "spec", "source", "persistentVolumeClaimName")
+    return source == claim.name and not objects.dig(snapshot, "status", "readyToUse")
+
+
+def _is_being_filled_from(claim: Json, source: Record) -> bool:
+    origin = objects.dig(claim, "spec", "dataSource")
+    same = (objects.text(origin, "kind"), objects.text(origin, "name")) == (source.kind, source.name)
+    return same and objects.text(claim, "status", "phase") == "Pending"
+
+
+def _is_deleting_content_of(content: Json, snapshot: Record) -> bool:
+    return (
+        objects.text(content, "spec", "volumeSnapshotRef", "uid") == snapshot.uid
+        and "deletionTimestamp" in content["metadata"]
+    )
+
+
+def _contents(sight: Sight, snapshot: Record) -> Sequence[Json] | None:
+    found = sight.details(SNAPSHOT_CONTENT) if sight.resource(SNAPSHOT_CONTENT) else []
+    return None if found is None else [it for it in found if _is_deleting_content_of(it, snapshot)]
+
+
+_BOUND = Use(kinds.CLAIM, "bound to", "bound to", _referred(kinds.CLAIM, "spec", "claimRef"))
+_COPIED = Use(kinds.CLAIM, "used by", "being copied into", _where(kinds.CLAIM, _is_being_filled_from))
+_ATTACHED = Use(kinds.ATTACHMENT, "attached by", "attached to a node by", _where(kinds.ATTACHMENT, _attaches))
+_SNAPSHOTS = "snapshot.storage.kubernetes.io"
+_USES: dict[tuple[Kind, str], Use] = {
+    (kinds.CLAIM, "kubernetes.io/pvc-protection"): Use(kinds.POD, "used by", "mounted by", _pods),
+    (kinds.CLAIM, "provisioner.storage.kubernetes.io/cloning-protection"): _COPIED,
+    (kinds.CLAIM, f"{_SNAPSHOTS}/pvc-as-source-protection"): Use(
+        SNAPSHOT, "used by", "being copied into", _where(SNAPSHOT, _is_being_taken_of)
+    ),
+    (SNAPSHOT, f"{_SNAPSHOTS}/volumesnapshot-as-source-protection"): _COPIED,
+    (SNAPSHOT, f"{_SNAPSHOTS}/volumesnapshot-bound-protection"): Use(
+        SNAPSHOT_CONTENT, "bound to", "bound to", _contents
+    ),
+    (SNAPSHOT_CONTENT, f"{_SNAPSHOTS}/volumesnapshotcontent-bound-protection"): Use(
+        SNAPSHOT, "bound to", "bound to", _referred(SNAPSHOT, "spec", "volumeSnapshotRef")
+    ),
+}
+_WHILE_BOUND = (
+    "kubernetes.io/pv-protection",
+    "kubernetes.io/pv-controller",
+    "external-provisioner.",
+    "external-attacher/",
+)
+
+
+def protection(sight: Sight, record: Record, finalizer: str) -> list[Note] | None:
+    """What uses the object, if this finalizer protects it. None if that cannot be read."""
+    use = _USES.get((record.key, finalizer))
+    if record.key == kinds.VOLUME and finalizer.startswith(_WHILE_BOUND):
+        # A bound volume is attached because its claim is used: the attachment is then only a symptom.
+        attached = _users(sight, record, finalizer, _ATTACHED) if finalizer.startswith("external-attacher/") else []
+        if (bound := _users(sight, record, finalizer, _BOUND)) is None:
+            return None
+        return [*bound, *(it for it in attached or () if not isinstance(it, Hold))] if bound else attached
+    return _users(sight, record, finalizer, use) if use else []
+
+
+def _users(sight: Sight, record: Record, finalizer: str, use: Use) -> list[Note] | None:
+    if (found := use.find(sight, record)) is None:
+        sight.doubt(f"Whether it is still in use: Limbo may not read {words.plural(use.kind.kind)}.")
+        return None
+    notes: list[Note] = []
+    staying = []
+    for obj in sorted(found, key=lambda it: it["metadata"]["name"]):
+        ref = objects.ref_of(obj, use.kind)
+        user = next(iter(sight.records(use.kind, uid=ref.uid)), None)
+        home = namespace_of(sight, ref.namespace)
+        if user and user.deletion:
+            # A snapshot that is going waits for its content, and not the other way round.
+            if record.key != SNAPSHOT_CONTENT:
+                notes.append(Follow(use.why, user))
+        elif home and home.deletion and record.namespace != home.name:
+            notes += [Follow(use.why, home)]
+        else:
+            staying.append(obj)
+    for obj in staying[:MOST_USERS]:
+        notes.append(_in_use(record, finalizer, use, obj, len(staying)))
+        notes.append(Edge(record.ref, objects.ref_of(obj, use.kind), use.why))
+    return notes
+
+
+def _in_use(record: Record, finalizer: str, use: Use, obj: Json, users: int) -> Hold:
+    user = objects.ref_of(obj, use.kind)
+    phase = objects.text(obj, "status", "phase")
+    evidence = [
+        Evidence(
+            f"It is {use.verb} {words.placed(user)}{f' ({phase})' if phase else ''}.", None, on("describe", user), user
+        )
+    ]
+    if error := objects.quote(objects.text(obj, "status", "error", "message")):
+        evidence.append(Evidence(f"{words.named(user)} reports: {error}", about=user))
+    if users > MOST_USERS:
+        evidence.append(Evidence(f"{words.counted(users, use.kind.kind)} use it in all."))
+    owner = next((it for it in objects.items(obj, "metadata", "ownerReferences") if it.get("controller")), None)
+    finished = phase in ("Succeeded", "Failed")
+    cause = Cause(
+        code=Code.IN_USE,
+        at=record.ref,
+        finalizer=finalizer,
+        culprit=user,
+        confidence=Confidence.CERTAIN,
+        summary=f"{words.named(record.ref)} is still {use.verb} {words.named(user)}"
+        + (", which has finished but was never deleted." if finished else ". The protection is doing its job."),
+        reason=f"{words.placed(user)} still uses the storage",
+        advice="Remove what uses it, if the data should really go. Never remove the finalizer.",
+        incident=incident(Code.IN_USE, user),
+        evidence=tuple(evidence),
+    )
+    effect = (
+        "The deletion cannot be called off: as soon as nothing uses it, it goes, and its data may go with it. "
+        "Copy out first what you need."
+    )
+    if owner:
+        effect += f" {words.named(user)} belongs to {owner.get('kind')} `{owner.get('name')}`, which may replace it."
+    advice = remedies.manual(
+        cause,
+        f"Stop {words.named(user)} from using it",
+        effect,
+        [on("describe", user), on("delete", user, "--dry-run=server")],
+    )
+    return Hold(cause, (advice,), Removal(finalizer, refused=f"It protects data that {words.named(user)} is using."))
