@@ -36,12 +36,14 @@ def database(data_dir: Path | None, create: bool = True) -> Iterator[None]:
     boot.setup(data_dir, migrate=create)
     from django.db import Error, connection
 
+    from dashboard.accounts.triggers import TABLE
     from dashboard.accounts.users import AccountError
 
-    if not create and connection.vendor == "sqlite" and not Path(file := connection.settings_dict["NAME"]).is_file():
-        fail(f"There is no database at {file}. Pass the --data-dir that `limbo up` uses, or set DATABASE_URL.")
     try:
         with boot.plainly():
+            if not create and TABLE not in connection.introspection.table_names():
+                where = connection.settings_dict["NAME"]
+                fail(f"{where} holds no audit log. Pass the --data-dir that `limbo up` uses, or set DATABASE_URL.")
             yield
     except AccountError as error:
         fail(str(error))

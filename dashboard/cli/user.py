@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from typing import Annotated
 
@@ -19,7 +18,7 @@ def create(username: UserName, role: RoleName = RoleName.VIEWER, data_dir: DataD
     with database(data_dir):
         from dashboard.accounts import links, users
 
-        _print_link(links.create(users.create(username, role)))
+        typer.echo(links.create(users.create(username, role)))
 
 
 @user.command()
@@ -28,13 +27,7 @@ def link(username: UserName, data_dir: DataDir = None) -> None:
     with database(data_dir):
         from dashboard.accounts import links, users
 
-        _print_link(links.create(users.find(username)))
-
-
-def _print_link(url: str) -> None:
-    typer.echo(url)
-    if not os.environ.get("LIMBO_URL"):
-        typer.echo("If Limbo is served at another address, use that in the link, or set LIMBO_URL.", err=True)
+        typer.echo(links.create(users.find(username)))
 
 
 @user.command("list")

@@ -33,7 +33,7 @@ def test_a_real_process_prints_only_the_token_and_finds_no_log_in_a_wrong_folder
     missing, made = run("audit", "verify"), run("token", "create", "ci", "--role=operator")
 
     assert (missing.returncode, missing.stdout) == (2, "")
-    assert missing.stderr.startswith("error: There is no database at")
+    assert "holds no audit log" in missing.stderr
     assert re.fullmatch(r"limbo_[\w-]{43}\n", made.stdout), made.stderr
 
 
