@@ -39,6 +39,7 @@ class Backlog:
 
     def __init__(self, cluster_id: int, fence: int, wake: Callable[[], None]) -> None:
         self.cluster_id, self.fence, self._wake = cluster_id, fence, wake
+        self.written = 0  # the last stamp committed
         self._lock = threading.Lock()
         self._fast: OrderedDict[Hashable, Entry] = OrderedDict()
         self._slow: OrderedDict[Hashable, Entry] = OrderedDict()

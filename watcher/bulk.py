@@ -29,9 +29,9 @@ def fetch(
         return msgspec.json.decode(cursor.fetchone()[0] or "[]", type=list[list[Any]])
 
 
-def delete(model: type[Model], cluster_id: int, uids: Collection[str]) -> None:
+def delete(model: type[Model], cluster_id: int, uids: Collection[str], **where: str) -> None:
     if uids:
-        condition, values = _where(cluster_id, {"uid": uids})
+        condition, values = _where(cluster_id, {"uid": uids, **where})
         with connection.cursor() as cursor:
             cursor.execute(f"DELETE FROM {model._meta.db_table} WHERE {condition}", values)
 
@@ -72,7 +72,7 @@ def _where(cluster_id: int, where: dict[str, str | Collection[str]]) -> tuple[st
     values: list[Any] = [cluster_id]
     for column, value in where.items():
         if isinstance(value, str):
-            test, parameter = "= %s", value
+            test, parameter = "= %s", str(value)
         else:
             many = "SELECT value FROM json_each(%s)" if _sqlite() else "SELECT json_array_elements_text(%s::json)"
             test = f"IN ({many})" if _sqlite() else f"= ANY(ARRAY({many}))"

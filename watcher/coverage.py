@@ -45,19 +45,19 @@ def record(cluster_id: int, cover: Cover) -> None:
 
 def retire(cluster_id: int, retired: Retire) -> None:
     """A kind that left with nothing in it is forgotten. Otherwise its objects are out of sight, not deleted."""
-    group, kind = map(column, retired.kind)
-    row = Coverage.objects.filter(cluster_id=cluster_id, name=column(retired.name, 507), group=group, kind=kind).first()
-    if row is None:
+    name, kind = column(retired.name, 507), Kind(*map(column, retired.kind))
+    items = items_of(cluster_id, kind)
+    rows = Coverage.objects.filter(cluster_id=cluster_id, group=kind.group, kind=kind.kind)
+    if kind.kind and rows.exclude(name=name).exists():  # it lives on under another plural
         return
-    items = items_of(cluster_id, row.key)
-    if _definition_went(cluster_id, row.name) and not items.exclude(finalizers="").exists():
+    if _definition_went(cluster_id, name) and not items.exclude(finalizers="").exists():
         # Deleting a definition deletes its objects first, and only a finalizer could have kept one.
         uids = items.values_list("uid", flat=True)
-        inventory.apply(cluster_id, [Change(row.key, uid, None, retired.at, False, gone=True) for uid in uids])
-    if not items.exists():
-        row.delete()
-    elif row.state != State.UNSERVED:
-        record(cluster_id, Cover(row.name, row.key, State.UNSERVED, reason=UNSERVED))
+        inventory.apply(cluster_id, [Change(retired.kind, uid, None, retired.at, False, gone=True) for uid in uids])
+    if items.exists():
+        record(cluster_id, Cover(name, kind, State.UNSERVED, reason=UNSERVED))
+    else:
+        rows.filter(name=name).delete()
 
 
 def unserved(cluster_id: int, definitions: Collection[str], at: datetime) -> list[Retire]:

@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 State = Coverage.State
 
 POLL_EVERY = 30.0
+POLLED = f"it cannot be watched, so it is listed every {POLL_EVERY:g} s"
 # How long a failure must last to be a blind spot. A server that has just started refuses what it will soon allow,
 # and answers 429 until its cache is full; so a kind that was readable before, or is only told to wait, gets longer.
 GRACE, LONG_GRACE = 2.0, 12.0
@@ -38,6 +39,8 @@ class Follower:
         self._mirror: Mirror | None = None
         self._since = ""  # where the watch resumes; empty if a list must come first
         self._failures, self._failing_since = 0, 0.0
+        self._refusals = 0  # watches that failed since the last sound one
+        self._suspect = False  # the last watch seemed to begin well, and its first event was an error
         self._was_readable = before is not None and before.state == State.WATCHING
         self._leaving, self._nudge = False, asyncio.Event()
         # A blind spot stays one until it is read, so that a restart does not end its alert.
@@ -94,22 +97,23 @@ class Follower:
                 await self._watch(mirror)
             except ApiError as error:
                 if error.status not in (403, 405):
+                    self._refusals += error.status not in (401, 404, 410)
                     raise
-                if not listed:
-                    self._since = ""
+                self._since = ""
+                if not listed or not (self._failures or self.cover.reason == POLLED):  # it may be passing
                     raise
             else:
                 if self._note:  # see whether the preferred version works again
                     self._since = ""
                 return max(0, began + SOUND - time.monotonic())
         self._since, self._failures = "", 0
-        self._report(State.WATCHING, f"it cannot be watched, so it is listed every {POLL_EVERY:g} s")
+        self._report(State.WATCHING, POLLED)
         return POLL_EVERY
 
     async def _list(self, mirror: Mirror) -> None:
         """With a dead conversion webhook only the storage version can be read, and discovery does not say which."""
         versions, errors = versions_of(self.resource), list[KubeError]()
-        first = self._failures // RESUMES % len(versions)  # a version may list, and yet refuse every watch
+        first = self._refusals // (2 * RESUMES) % len(versions)  # a version may list, and yet refuse every watch
         for served in versions[first:] + versions[:first]:
             try:
                 self._since = await self._pages(mirror, served)
@@ -142,14 +146,15 @@ class Follower:
     async def _watch(self, mirror: Mirror) -> None:
         link = self._link
         async with streams.watch(link.session, self.served, self._since) as events:
-            # A refusal may come as the first event of a watch that seemed to begin well.
+            if not self._suspect:
+                self._report(State.WATCHING, self._note)
+            self._suspect = True
             sound = asyncio.get_running_loop().call_later(SOUND, self._recovered)
-            if not self._failures:
-                self._recovered()
             try:
                 async for event in events:
                     self._handle(mirror, event)
                     await link.backlog.room(live=True)
+                self._recovered()
             finally:
                 sound.cancel()
 
@@ -167,7 +172,7 @@ class Follower:
             self._link.rights_changed.set()
 
     def _recovered(self) -> None:
-        self._failures, self._was_readable = 0, True
+        self._failures, self._refusals, self._suspect, self._was_readable = 0, 0, False, True
         self._report(State.WATCHING, self._note)
 
     def _failed(self, error: KubeError, began: float) -> float:
@@ -187,7 +192,7 @@ class Follower:
             self._report(State.FORBIDDEN if status == 403 else State.FAILING, _reason(error))
         elif self.cover.state == State.WATCHING:
             self._report(State.SYNCING)
-        if self._failures == 1 and status in (0, 410):
+        if self._failures == 1 and status in (0, 410):  # a dropped connection or an old resourceVersion: routine
             return 0
         asked = error.retry_after if isinstance(error, ApiError) else None
         longest = streams.LAST_DELAY if now - self._failing_since >= grace else 2.0

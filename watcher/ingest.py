@@ -9,20 +9,23 @@ from typing import Any
 from django.db import transaction
 
 from watcher import coverage, inventory, kinds, lease
-from watcher.backlog import Batch
+from watcher.backlog import Backlog, Batch
 from watcher.changes import Change, Cover, Question, Retire, Status
 from watcher.models import Cluster, column
 from watcher.records import Kind
 from watcher.signals import cluster_changed
 
 
-def ingest(cluster_id: int, fence: int, batch: Batch) -> None:
+def ingest(backlog: Backlog, batch: Batch) -> None:
     """Raises `lease.Lost`. A batch whose commit was never confirmed may be given again."""
+    cluster_id = backlog.cluster_id
     columns = {k: v for entry in batch.entries if isinstance(entry, Status) for k, v in entry.columns.items()}
     answers: list[tuple[Question, Any]] = []
     with transaction.atomic():
-        cluster = lease.fenced(cluster_id, fence)
+        cluster = lease.fenced(cluster_id, backlog.fence)
         before, repeated = _freshness(cluster), batch.stamp in cluster.stamps.values()
+        if not repeated and backlog.written and backlog.written not in cluster.stamps.values():
+            raise lease.Lost  # the database has lost commits, as in a failover, so the digests in memory are wrong
         changed = set(batch.touched)
         for shape, run in itertools.groupby(batch.entries, type):
             entries: list[Any] = list(run)
@@ -38,6 +41,8 @@ def ingest(cluster_id: int, fence: int, batch: Batch) -> None:
     for question, answer in answers:
         if question.answer.set_running_or_notify_cancel():
             question.answer.set_result(answer)
+    if changed or repeated:
+        backlog.written = batch.stamp
     if changed or repeated or _freshness(cluster) != before:
         cluster_changed.send_robust(Cluster, cluster_id=cluster_id)
 

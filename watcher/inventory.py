@@ -20,7 +20,8 @@ def apply(cluster_id: int, changes: Sequence[Change]) -> None:
     if not changes:
         return
     stored = _load(cluster_id, {column(change.uid) for change in changes})
-    lives, events = dict(stored), []
+    lives, returned = dict(stored), set()
+    events: list[bulk.Row] = []
     for change in changes:
         uid = column(change.uid)
         life = lives.get(uid)
@@ -28,7 +29,7 @@ def apply(cluster_id: int, changes: Sequence[Change]) -> None:
             continue
         if life and life.ended and not change.gone:
             events = [row for row in events if (row["uid"], row["type"]) != (uid, Event.Type.GONE)]
-            Event.objects.filter(cluster_id=cluster_id, uid=uid, type=Event.Type.GONE).delete()
+            returned.add(uid)
         life, steps = advance(life, change)
         if life:
             lives[uid] = life
@@ -36,7 +37,8 @@ def apply(cluster_id: int, changes: Sequence[Change]) -> None:
     living = {uid: life for uid, life in lives.items() if life is not stored.get(uid) and not life.ended}
     ended = {uid: life for uid, life in lives.items() if life is not stored.get(uid) and life.ended}
     bulk.delete(Item, cluster_id, ended.keys() & stored.keys())
-    bulk.delete(Tombstone, cluster_id, [uid for uid in living.keys() & stored.keys() if stored[uid].ended])
+    bulk.delete(Tombstone, cluster_id, returned)
+    bulk.delete(Event, cluster_id, returned, type=Event.Type.GONE)
     bulk.insert(Item, [_item(cluster_id, life) for life in living.values()], replace=True)
     bulk.insert(Tombstone, [_tombstone(cluster_id, life) for life in ended.values()], replace=True)
     bulk.insert(Event, events)

@@ -25,7 +25,7 @@ _HERE: set[str] = set()  # the holders in this process
 
 
 class Lost(Exception):
-    """Another watcher has the cluster now."""
+    """This watcher may no longer write the cluster."""
 
 
 def fenced(cluster_id: int, fence: int) -> Cluster:
@@ -69,6 +69,10 @@ class Leases:
         if self._joined:
             self._patient_until = time.monotonic() + 3 * RENEW_EVERY
 
+    def give_up(self, cluster_id: int) -> None:
+        """Whoever claims it next, perhaps this watcher, starts afresh from what is stored."""
+        _announce(_release(Cluster.objects.filter(pk=cluster_id, holder=self.holder)))
+
     def release(self) -> None:
         _HERE.discard(self.holder)
         with transaction.atomic():
@@ -77,7 +81,6 @@ class Leases:
         _announce(released)
 
     def _join(self) -> None:
-        Cluster.objects.bulk_create([Cluster(name=name) for name in self._wanted], ignore_conflicts=True)
         Watcher.objects.filter(expires__lt=Now() - TERM).delete()
         # Only now, at the start: a wrong guess then costs one handover, not an endless tug of war.
         dead = [holder for holder in Watcher.objects.values_list("holder", flat=True) if _died_here(holder)]
@@ -96,6 +99,7 @@ class Leases:
             idlest = min(rivals, key=load.__getitem__, default="")
             share, mine = math.ceil(len(self._wanted) / (1 + len(rivals))), load[self.holder]
             if name not in taken and (not idlest or mine < share or mine <= load[idlest]):
+                Cluster.objects.get_or_create(name=name)
                 changed += self._claim(free.filter(name=name))
                 load[self.holder] += 1
             elif taken.get(name) == self.holder and idlest and mine > max(share, load[idlest] + 1):

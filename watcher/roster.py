@@ -121,6 +121,8 @@ class Roster:
                     await asyncio.wait([task], timeout=DRAIN)
             finally:
                 task.cancel()
+        elif cover.kind.kind and cover.state != State.UNSERVED:
+            await asyncio.sleep(GRACE)  # a server that has just started may not have announced every kind yet
         for follower in self.followers:
             if follower.resource.key == kinds.CRD:  # whether its definition went too decides what becomes of it
                 await follower.settled.wait()

@@ -16,8 +16,8 @@ from watcher.kube import streams
 from watcher.kube.client import Client
 from watcher.kube.credentials import Credentials
 from watcher.kube.discovery import discover
-from watcher.kube.errors import KubeError
-from watcher.kube.session import Session
+from watcher.kube.errors import KubeError, Unreachable
+from watcher.kube.session import Session, Untrusted
 from watcher.kube.threads import off_loop
 from watcher.link import Link, wait
 from watcher.models import LONG, Coverage, column
@@ -51,14 +51,16 @@ class Supervisor:
 
     async def run(self) -> NoReturn:
         while True:
+            longest = streams.LAST_DELAY  # for bad credentials, where each try may run a plugin
             try:
                 await self._connect()
             except* KubeError as errors:
+                longest = RECONNECT_EVERY if type(errors.exceptions[0]) is Unreachable else longest
                 self._down(str(errors.exceptions[0]))
             except* Exception as errors:
                 log.exception("The watcher of cluster %s failed, and starts again.", self._target.name)
                 self._down(f"The watcher failed with {type(errors.exceptions[0]).__name__}. See its log.")
-            await asyncio.sleep(streams.backoff(self._failures, RECONNECT_EVERY))
+            await asyncio.sleep(streams.backoff(self._failures, longest))
 
     def _down(self, error: str) -> None:
         if error != self._error:
@@ -75,10 +77,8 @@ class Supervisor:
             probe = Probe(link)
             try:
                 await probe.check()
-            except KubeError:
-                # The server may have a new certificate authority, which the kubeconfig may have by now.
-                if self._failures:
-                    await off_loop(credentials.refresh)
+            except Untrusted:  # a new certificate authority, which the kubeconfig may have by now
+                await off_loop(credentials.refresh)
                 raise
             self._backlog.status(version=column(await probe.version(), 100))
             stored = await self._backlog.ask(coverage.stored)

@@ -90,8 +90,9 @@ class Writer(threading.Thread):
                 batches.append(batch)
             while batches:
                 try:
-                    ingest(backlog.cluster_id, backlog.fence, batches[0])
+                    ingest(backlog, batches[0])
                 except lease.Lost:
+                    self._leases.give_up(backlog.cluster_id)
                     self._renew_at = 0
                     break
                 except _OUTAGE:

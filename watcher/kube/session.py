@@ -26,6 +26,10 @@ OPENING = 16  # after a restart, hundreds of watches start soonest this many at 
 _KEEPALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 3}
 
 
+class Untrusted(Unreachable):
+    """The server's certificate is not one that the kubeconfig trusts."""
+
+
 class _Proof(NamedTuple):
     headers: list[tuple[str, str]]
     tls: ssl.SSLContext
@@ -146,7 +150,7 @@ class Session:
             )
         if isinstance(error, aiohttp.ClientConnectorCertificateError):
             said = getattr(error.certificate_error, "verify_message", "it cannot be verified").rstrip(".")
-            return Unreachable(
+            return Untrusted(
                 f"The certificate of {server} is not trusted: {said}. "
                 "Check the kubeconfig's certificate-authority and tls-server-name."
             )
