@@ -13,6 +13,13 @@ from watcher.models import Cluster, Coverage
 from watcher.records import BlindSpot
 
 EVERYTHING = "*"
+# Each state's tone and icon, the worst first.
+LOOKS = {
+    "stale": ("bad", "stop"),
+    "syncing": ("info", "hourglass"),
+    "blind": ("warn", "blind"),
+    "fresh": ("good", "ok"),
+}
 # The cluster's own words can name any namespace's services, so people with only a part of it get these.
 PLAIN_REASONS: dict[str, str] = {
     Coverage.State.FORBIDDEN: "Limbo may not list it.",
@@ -44,6 +51,14 @@ class Sight:
         if not cluster.fresh:
             return "syncing"
         return "blind" if self.blind else "fresh"
+
+    @property
+    def tone(self) -> str:
+        return LOOKS[self.state][0]
+
+    @property
+    def icon(self) -> str:
+        return LOOKS[self.state][1]
 
     @property
     def trouble(self) -> str:
@@ -84,4 +99,4 @@ def sights_of(rows: Iterable[Cluster], scope: Scope) -> list[Sight]:
 def sights(user: User) -> list[Sight]:
     """The watched clusters, the worst first."""
     rows = clusters(user).filter(active=True).defer("stamps").order_by("name")
-    return sorted(sights_of(rows, scope_of(user)), key=lambda s: ("stale", "syncing", "blind", "fresh").index(s.state))
+    return sorted(sights_of(rows, scope_of(user)), key=lambda s: list(LOOKS).index(s.state))

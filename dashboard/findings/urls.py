@@ -1,15 +1,19 @@
-from django.shortcuts import render
 from django.urls import path
 
-from dashboard.accounts.access import requires
-from dashboard.accounts.models import Role
-
-page = requires(Role.VIEWER)(lambda request, **_: render(request, "findings/overview.html"))
+from dashboard.findings.views import clusters, detail, finalizers, help, history, listing, overview
 
 urlpatterns = [
-    path("", page, name="overview"),
-    path("findings", page, name="findings"),
-    path("findings/<slug:id>", page, name="finding"),
-    path("incidents/<int:id>", page, name="incident"),
-    path("causes/<slug:code>", page, name="cause-help"),
+    path("", overview.overview, name="overview"),
+    path("status", overview.status, name="status"),
+    path("findings", listing.findings, name="findings"),
+    path("findings.csv", listing.export, name="findings-export"),
+    path("findings/<slug:id>", detail.finding, name="finding"),
+    path("incidents/<int:id>", detail.incident, name="incident"),
+    path("history", history.history, name="history"),
+    path("history/<int:id>", history.deletion, name="deletion"),
+    path("finalizers", finalizers.finalizers, name="finalizers"),
+    path("clusters", clusters.clusters, name="clusters"),
+    path("clusters/<int:id>", clusters.cluster, name="cluster"),
+    path("causes/<slug:code>", help.cause, name="cause-help"),
+    path("api-docs", help.api, name="api-docs"),
 ]

@@ -133,3 +133,20 @@ def _reworded(row: Incident, lead: Finding, kinds: dict[str, int], scope: Scope)
     own = next((safe for cause, safe in pairs if cause.incident == row.cause.incident), None)
     cause = own or redact_cause(row.cause, row.cluster.name, scope)
     return sentence(kinds, cause, shown.object), cause, shown
+
+
+def rows(found: Iterable[Finding], user: User) -> list[tuple[Finding, Diagnosis]]:
+    scope = scope_of(user)
+    return [(finding, diagnosis(finding, scope)) for finding in found]
+
+
+def counts(user: User, among: FindingQuerySet | None = None) -> dict[str, int]:
+    """Of open findings. Those that only wait out a grace period are `waiting`, and not also `deleting`."""
+    deleting = Q(state=State.DELETING)
+    return (findings(user).open() if among is None else among).aggregate(
+        open=Count("pk"),
+        stuck=Count("pk", filter=Q(state=State.STUCK)),
+        leftover=Count("pk", filter=Q(state=State.LEFTOVER)),
+        deleting=Count("pk", filter=deleting & Q(waiting_until=None)),
+        waiting=Count("pk", filter=deleting & Q(waiting_until__isnull=False)),
+    )

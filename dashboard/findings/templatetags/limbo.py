@@ -13,10 +13,11 @@ from django.utils.html import escape, format_html
 from django.utils.safestring import SafeString, mark_safe
 
 from dashboard.findings import navigation as side_bar
-from dashboard.findings import wording
+from dashboard.findings import sight, wording
 
 register = template.Library()
 
+CLUSTERS_NAMED = 3
 _NAME = re.compile(r"`([^`]+)`")
 # Each tone has a shape of its own, so that colour is never the only signal.
 _TONE_ICONS = {"bad": "stop", "warn": "alert", "good": "ok", "info": "info", "violet": "box", "plain": ""}
@@ -146,3 +147,10 @@ def pager(context: Any, following: str | None, name: str = "cursor") -> dict[str
 @register.simple_tag(takes_context=True)
 def navigation(context: Any) -> list[tuple[str, list[side_bar.Link]]]:
     return side_bar.menu(context["request"])
+
+
+@register.inclusion_tag("parts/freshness.html", takes_context=True)
+def freshness(context: Any) -> dict[str, Any]:
+    sights = context.get("sights") or sight.sights(context["request"].user)
+    rest = sights[CLUSTERS_NAMED:]
+    return {"named": sights[:CLUSTERS_NAMED], "rest": rest, "troubled": sum(it.state != "fresh" for it in rest)}

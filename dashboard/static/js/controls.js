@@ -56,7 +56,20 @@ function onKey(event) {
   if (event.key === "j" || event.key === "k") stepThroughRows(event.key === "j" ? 1 : -1);
 }
 
+// A pasted `namespace/name` is a destination, not the start of a search.
+function onPaste({ target, inputType }) {
+  const pasted = inputType === "insertFromPaste" && target.matches("[data-jumps]");
+  if (pasted && /^[^\s/]+(\/[^\s/]+){1,2}$/.test(target.value.trim())) target.form.submit();
+}
+
+// An address with only the filters that are set is one that people can read and share.
+function dropBlanks({ detail: { verb, formData } }) {
+  if (verb === "get") for (const [name, value] of [...formData]) if (value === "") formData.delete(name);
+}
+
 export function startControls() {
+  document.addEventListener("input", onPaste);
+  document.addEventListener("htmx:configRequest", dropBlanks);
   document.addEventListener("click", onClick);
   document.addEventListener("keydown", onKey);
   document.addEventListener("htmx:sendError", () => toast("Limbo did not answer. Check the connection, and try again."));

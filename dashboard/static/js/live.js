@@ -36,7 +36,12 @@ const morphing = {
     beforeNodeMorphed(old, fresh) {
       if (!(old instanceof Element)) return true;
       if (old.matches("input, textarea, select")) return !touched(old);
-      // What a script or htmx filled in stays until the server gives it another key.
+      // The old drawing stays until graph.js replaces it, or the page would jump.
+      if (old.matches("[data-graph]") && fresh.dataset?.graph) {
+        old.dataset.graph = fresh.dataset.graph;
+        return false;
+      }
+      // What htmx filled in stays until the server gives it another key.
       return !old.hasAttribute("data-keep") || old.dataset.keep !== fresh.dataset?.keep;
     },
     beforeAttributeUpdated: (name, element) => !(name === "open" && element.matches("details, dialog")),

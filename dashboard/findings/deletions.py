@@ -1,0 +1,73 @@
+"""Finished deletions: what the history can be searched by."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from django.db.models import Q, QuerySet
+from pydantic import BaseModel
+
+from dashboard.accounts.models import User
+from dashboard.accounts.scope import ScopedQuerySet
+from dashboard.findings import past, sight
+from dashboard.findings.filters import Text, named, search
+from dashboard.findings.models import Finding
+from watcher.models import Tombstone
+
+MOST_NOTABLE = 5000
+NOTABLE = {"stuck": Q(flagged__isnull=False), "forced": Q(forced__gt="")}
+
+
+@dataclass(frozen=True)
+class Deletion:
+    row: Tombstone
+    finding: str = ""
+    was_flagged: bool = False
+    forced: str = ""
+
+    @property
+    def seconds(self) -> float:
+        return (self.row.at - self.row.requested).total_seconds()
+
+
+def tombstones(user: User) -> QuerySet[Tombstone]:
+    return ScopedQuerySet(Tombstone).visible_to(user).select_related("cluster").defer("cluster__stamps")
+
+
+def with_findings(rows: list[Tombstone]) -> list[Deletion]:
+    known = Finding.objects.filter(uid__in=[row.uid for row in rows])
+    columns = known.values_list("cluster", "uid", "pk", "flagged", "forced")
+    found = {(cluster, uid): (pk, bool(flagged), forced) for cluster, uid, pk, flagged, forced in columns}
+    return [Deletion(row, *found.get((row.cluster_id, row.uid), ("", False, ""))) for row in rows]
+
+
+class HistoryFilters(BaseModel):
+    q: Text = ""
+    show: Literal["all", "held", "stuck", "forced"] = "all"
+    cluster: Text = ""
+    namespace: Text = ""
+    kind: Text = ""
+    name: Text = ""
+    finalizer: Text = ""
+
+    @property
+    def exact(self) -> bool:
+        """Whether the index of names serves it, so that all of history is searched at once."""
+        return bool(self.name) or (self.q.count("/") in (1, 2) and len(self.q.split()) == 1)
+
+    def matching(self, user: User) -> QuerySet[Tombstone]:
+        rows = tombstones(user).filter(named(self.q) if self.exact and not self.name else search(self.q, "held"))
+        exact = {"cluster__name": self.cluster, "scope": self.namespace, "kind__iexact": self.kind, "name": self.name}
+        rows = rows.filter(**{field: value for field, value in exact.items() if value})
+        if self.finalizer:
+            rows = rows.filter(held__contains=f" {self.finalizer} ")
+        if self.show == "held":
+            rows = rows.filter(held__gt="")
+        elif self.show in NOTABLE:
+            notable = Finding.objects.filter(NOTABLE[self.show], resolved__isnull=False).order_by("-resolved")
+            rows = rows.filter(cluster__in=sight.clusters(user), uid__in=notable.values("uid")[:MOST_NOTABLE])
+        return rows
+
+    def page(self, user: User, limit: int, cursor: str | None) -> past.Past[Tombstone]:
+        return past.page(self.matching(user), "at", limit, cursor, indexed=self.exact or self.show in NOTABLE)

@@ -1,0 +1,63 @@
+"""What only this app's pages need."""
+
+from __future__ import annotations
+
+from datetime import datetime, timedelta
+from typing import Any
+
+from django import template
+from django.utils.html import format_html
+from django.utils.safestring import SafeString
+
+from dashboard.diagnosis import words
+from dashboard.findings.models import Finding
+from dashboard.findings.templatetags.limbo import badge
+
+register = template.Library()
+
+
+@register.filter
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun if count == 1 else words.plural(noun)}"
+
+
+@register.filter
+def by_kind(kinds: dict[str, int]) -> str:
+    return words.listed([counted(count, kind) for kind, count in sorted(kinds.items(), key=lambda it: -it[1])], 3)
+
+
+@register.filter
+def listed(names: list[str], most: int = 3) -> str:
+    return words.listed(list(names), most) if names else ""
+
+
+@register.simple_tag
+def state_badge(finding: Finding) -> SafeString:
+    return badge("waiting" if finding.state == "deleting" and finding.waiting_until else finding.state)
+
+
+@register.simple_tag(takes_context=True)
+def sort_header(context: Any, key: str, label: str) -> SafeString:
+    """A column's heading, which sorts by it, and at a second press the other way."""
+    filters, query = context["filters"], context["request"].GET.copy()
+    if filters.state == "resolved":
+        return format_html("<th>{}</th>", label)
+    query.pop("cursor", None)
+    query["sort"] = f"-{key}" if filters.sort == key else key
+    link = format_html('<a href="?{}">{}</a>', query.urlencode(), label)
+    if filters.sort.lstrip("-") != key:
+        return format_html("<th>{}</th>", link)
+    # The column shows an age, which runs against the time that is sorted by.
+    ascending = (filters.sort == key) != (key == "since")
+    return format_html('<th aria-sort="{}">{}</th>', "ascending" if ascending else "descending", link)
+
+
+@register.filter
+def until(start: datetime, end: datetime) -> timedelta:
+    return end - start
+
+
+@register.filter
+def pairs(labels: dict[str, str]) -> list[tuple[str, str]]:
+    """In a template, `labels.items` would find a label called "items" first."""
+    return sorted(labels.items())

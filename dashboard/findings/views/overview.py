@@ -1,0 +1,62 @@
+"""The first screen: what is wrong, the worst first."""
+
+from __future__ import annotations
+
+from datetime import timedelta
+
+from django.db.models import Case, When
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+from django.utils import timezone
+from pydantic import BaseModel, Field
+
+from dashboard.accounts.access import user_of
+from dashboard.accounts.scope import all_teams, scope_of
+from dashboard.diagnosis.types import State
+from dashboard.findings import sight, visible
+from dashboard.findings.models import FLAGGED
+from dashboard.findings.trend import trend
+from dashboard.findings.views.base import ROWS, page, read_filters
+from watcher.models import Coverage
+
+ASIDE = 5
+RECENT = timedelta(hours=24)
+
+
+class Place(BaseModel):
+    skip: int = Field(0, ge=0, le=10**6)
+
+
+@page
+def overview(request: HttpRequest) -> HttpResponse:
+    user, now = user_of(request), timezone.now()
+    place, problems = read_filters(request, Place)
+    incidents = visible.incidents(user)
+    gravity = Case(When(state=State.LEFTOVER, then=2), When(critical_at__gt=now, then=1), default=0)
+    ranked = incidents.filter(state__in=FLAGGED).order_by(gravity, "-count", "since", "pk")
+    rows = list(ranked[place.skip : place.skip + ROWS + 1])
+    ended = incidents.filter(resolved__gte=now - RECENT).order_by("-resolved")[:ASIDE]
+    seen = visible.as_seen([*rows[:ROWS], *ended], user)
+    sights, scope = sight.sights(user), scope_of(user)
+    watched = Coverage.objects.filter(cluster__in=[it.cluster for it in sights], state=Coverage.State.WATCHING)
+    context = {
+        "problems": problems,
+        "incidents": sorted((it for it in seen if not it.row.resolved), key=lambda it: it.impact),
+        "resolved": [it for it in seen if it.row.resolved],
+        "next": str(place.skip + ROWS) if len(rows) > ROWS else None,
+        "counts": visible.counts(user),
+        "deleting": visible.rows(visible.findings(user).filter(state=State.DELETING).order_by("-since")[:ASIDE], user),
+        "trend": trend(user),
+        "sights": sights,
+        "troubled": [it for it in sights if it.state != "fresh"],
+        "watched_kinds": 0 if rows else watched.values("name").distinct().count(),
+        "scope": scope,
+        "has_teams": bool(all_teams()),
+    }
+    return render(request, "findings/overview.html", context)
+
+
+@page
+def status(request: HttpRequest) -> HttpResponse:
+    """The live parts of the frame alone, so that a cluster's heartbeat does not fetch a whole page."""
+    return render(request, "parts/status.html")
