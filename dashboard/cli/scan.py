@@ -32,8 +32,7 @@ def scan(
 ) -> None:
     """Find everything that is failing to delete, and say why.
 
-    Exits with 0 if all is well, 1 if something is stuck or left over, 2 on an error, and 3 if nothing was found
-    but some kinds could not be read.
+    Exit codes: 0 clean, 1 stuck or left over, 2 error, 3 nothing found but some kinds could not be read.
     """
     from dashboard.diagnosis.engine import Engine  # help and completion load this module too
 

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 
 from msgspec.structs import replace
 from rich.console import Group, RenderableType
+from rich.table import Column, Table
 from rich.text import Text
 from rich.tree import Tree
 
@@ -19,6 +20,7 @@ from watcher.records import Kind, Ref
 # Deeper than this, the indentation leaves no room for words.
 MAX_DEPTH = 10
 MAX_SENTENCE = 700
+BRIEF_EVIDENCE = 3  # the most telling comes first
 
 _Name = tuple[Kind, str | None, str]
 
@@ -53,7 +55,7 @@ def named(ref: Ref) -> Text:
 def chain_tree(
     heading: Text, root: Ref, chain: Sequence[Edge], causes: Sequence[Cause], style: Style, *, pruned: bool = False
 ) -> Tree:
-    """If `pruned`, only the branches that lead to these causes are drawn."""
+    """If `pruned`, only the branches that lead to these causes are drawn, with the best of the evidence."""
     telling = set(_leading_to(causes, chain))
     children: dict[_Name, list[Edge]] = {}
     for edge in chain if style.verbose and not pruned else _folded(chain, telling, pruned):
@@ -78,7 +80,7 @@ def chain_tree(
     for cause in causes:
         at = _name(cause.at)
         under_culprit = below.get((at, _name(cause.culprit))) if cause.culprit else None
-        (under_culprit or nodes.get(at, tree)).add(_cause(cause, style))
+        (under_culprit or nodes.get(at, tree)).add(_cause(cause, style, brief=pruned))
     return tree
 
 
@@ -121,20 +123,24 @@ def _edge(edge: Edge, repeated: bool) -> Text:
         line.append(f" and {edge.count - 1:,} more")
     if edge.finalizer:
         line.append(plain(f" ({edge.finalizer})", "dim"))
-    return line.append(" (see above)", "dim") if repeated else line
+    return line.append(", itself" if edge.source == edge.target else ", shown above", "dim") if repeated else line
 
 
-def _cause(cause: Cause, style: Style) -> RenderableType:
+def _cause(cause: Cause, style: Style, brief: bool) -> RenderableType:
     doubt = {Confidence.CERTAIN: "", Confidence.LIKELY: " (likely)", Confidence.GUESS: " (a guess)"}[cause.confidence]
     line = Text.assemble((cause.code.value, "bold red"), (doubt, "dim"), ": ", sentence(cause.summary))
     if cause.count > 1:
         line.append(f" {cause.count:,} objects are held in this way.")
-    return Group(line, *(_evidence(piece, style) for piece in cause.evidence))
+    bullets = Table.grid(Column(width=2), Column(overflow="fold"))
+    shown = cause.evidence[:BRIEF_EVIDENCE] if brief and not style.verbose else cause.evidence
+    for piece in shown:
+        bullets.add_row("-", _evidence(piece, style))
+    return Group(line, bullets) if shown else line
 
 
 def _evidence(piece: Evidence, style: Style) -> Text:
     long = len(piece.text) > MAX_SENTENCE and not style.verbose
-    line = sentence(f"- {piece.text[:MAX_SENTENCE]}..." if long else f"- {piece.text}")
+    line = sentence(f"{piece.text[:MAX_SENTENCE]}..." if long else piece.text)
     if piece.at and piece.at <= style.now:
         line.append(f" ({style.age(piece.at)} ago)", "dim")
     return line
