@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import time
 
 from django.conf import settings
 
@@ -13,32 +12,14 @@ MAX_URL = 8 * 1024
 MAX_HEADERS = 32 * 1024
 BODY_SECONDS = 30
 MAX_SOCKET_MESSAGE = 4 * 1024
-SOCKET_MESSAGES_PER_SECOND = 10
 # Django gives each request a thread and a database connection, so their number is bounded here.
 AT_ONCE = 16
 MAX_WAITING = 500
-_BURST_SECONDS = 5
 
 
 class Refusal(Exception):
     def __init__(self, status: int, detail: str) -> None:
         self.status, self.detail = status, detail
-
-
-class Allowance:
-    """A token bucket."""
-
-    def __init__(self, per_second: int) -> None:
-        self._rate, self._left, self._at = per_second, float(per_second * _BURST_SECONDS), time.monotonic()
-
-    def take(self) -> bool:
-        now = time.monotonic()
-        self._left = min(self._left + (now - self._at) * self._rate, self._rate * _BURST_SECONDS)
-        self._at = now
-        if self._left < 1:
-            return False
-        self._left -= 1
-        return True
 
 
 class Limits:
@@ -84,19 +65,21 @@ class Limits:
             self._requests -= 1
 
     async def _socket(self, scope: Scope, receive: Receive, send: Send) -> None:
-        allowance = Allowance(SOCKET_MESSAGES_PER_SECOND)
+        closed = False
 
-        async def metered() -> Message:
-            message = await receive()
-            if message["type"] != "websocket.receive" or allowance.take():
-                return message
-            reason = f"More than {SOCKET_MESSAGES_PER_SECOND} messages a second."
-            await send({"type": "websocket.close", "code": 1008, "reason": reason})
-            return {"type": "websocket.disconnect", "code": 1008}
+        async def until_closed() -> Message:
+            # A client may go on sending after it was refused, and none of that deserves any work.
+            return {"type": "websocket.disconnect", "code": 1000} if closed else await receive()
+
+        async def unless_closed(message: Message) -> None:
+            nonlocal closed
+            if not closed:
+                closed = message["type"] == "websocket.close"
+                await send(message)
 
         self._sockets += 1
         try:
-            await self._app(scope, metered, send)
+            await self._app(scope, until_closed, unless_closed)
         finally:
             self._sockets -= 1
 
