@@ -11,14 +11,14 @@ from dashboard.config.schema import Config
 from dashboard.diagnosis import words
 from dashboard.diagnosis.chain import Chain, edges, walk
 from dashboard.diagnosis.cluster import Cluster
-from dashboard.diagnosis.control_plane import PATIENCE
+from dashboard.diagnosis.control_plane import PATIENCE, unexplained
 from dashboard.diagnosis.controllers import controller_of
 from dashboard.diagnosis.leftovers import leftover
 from dashboard.diagnosis.offers import offers
 from dashboard.diagnosis.rules import is_kubernetes_own
 from dashboard.diagnosis.sight import Sight, Trace, order
 from dashboard.diagnosis.steps import Hold, Step
-from dashboard.diagnosis.types import Cause, Code, Confidence, Controller, Diagnosis, State
+from dashboard.diagnosis.types import Cause, Code, Confidence, Controller, Diagnosis, Evidence, State
 from watcher.records import Record
 
 _PRECEDENCE = {code: rank for rank, code in enumerate(Code)}
@@ -27,7 +27,7 @@ MOST_CAUSES = 25
 
 
 class Engine:
-    """One engine is one moment: it reads nothing twice."""
+    """It reads nothing twice, and so sees one moment, until its `sight` is advanced."""
 
     def __init__(self, cluster: Cluster, config: Config) -> None:
         self.sight = Sight(cluster, config)
@@ -49,6 +49,25 @@ class Engine:
         if found and found.state is not State.DELETING:
             found = replace(found, unchecked=tuple(sorted(trace.doubts)))
         return found, trace
+
+    def failed(self, record: Record) -> Diagnosis | None:
+        """For when diagnosis itself broke on an object, which must not hide that the object is stuck."""
+        if not record.deletion:
+            return None
+        broke = Evidence("Limbo failed while diagnosing it. That is a fault in Limbo, and its log has the error.")
+        hold = unexplained(self.sight, record, None, "it was asked to go", [broke], idle=False)
+        threshold = self.sight.threshold(record)
+        return Diagnosis(
+            object=record.ref,
+            state=State.STUCK if self.sight.now >= record.deletion + threshold.warning else State.DELETING,
+            since=record.requested or record.deletion,
+            stuck_at=record.deletion + threshold.warning,
+            critical_at=record.deletion + threshold.critical,
+            summary=hold.cause.summary,
+            finalizers=record.finalizers,
+            causes=(hold.cause,),
+            remedies=offers(self.sight, [(hold, record)], (), late=False),
+        )
 
     def controller(self, record: Record, finalizer: str) -> Controller:
         """The object need not be deleting."""
@@ -97,6 +116,7 @@ class Engine:
             critical_at=stuck_at + threshold.critical - threshold.warning,
             summary=_summary(record, chain, causes),
             waiting_until=None if causes else chain.until,
+            unhindered=not chain.until and all(hold.idle for hold, _ in chain.holds),
             finalizers=record.finalizers,
             chain=edges(chain, {cause.at.uid for cause in causes}),
             causes=causes,

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from dashboard.diagnosis import remedies, words
 from dashboard.diagnosis.controllers import attribution_of
 from dashboard.diagnosis.deadlock import definition_of
-from dashboard.diagnosis.sight import Sight, order, remembered
+from dashboard.diagnosis.sight import Sight, remembered
 from dashboard.diagnosis.steps import Hold
 from dashboard.diagnosis.types import Action, Code, Remedy, Risk
 from watcher import kinds
@@ -23,9 +23,9 @@ TOO_EARLY = "It is not late yet."
 def _waiting(sight: Sight) -> dict[str, dict[str, Ref]]:
     """Workload's UID → every deletion that waits for it."""
     found: dict[str, dict[str, Ref]] = {}
-    # A change to any kind at all need not redo a finding for this: each plan works it out afresh.
-    for record in sorted(sight.cluster.deleting(), key=order):
+    for record in sight.deleting():
         for finalizer in record.finalizers:
+            # What cannot be seen of other deletions is no doubt about this one.
             with sight.tracing():
                 candidate = attribution_of(sight, record, finalizer).candidate
                 definition = definition_of(sight, record.key)

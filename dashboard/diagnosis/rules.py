@@ -46,6 +46,7 @@ def step_of(sight: Sight, record: Record) -> Step:
 
 def _step(sight: Sight, record: Record) -> Step:
     step = Step(record)
+    sight.trace.reads.add(str(record.key))
     if pods.is_stopping(record):
         step.take(pods.pod_waits(sight, record))
         if step.until:

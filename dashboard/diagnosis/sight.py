@@ -1,12 +1,12 @@
-"""One moment's view of a cluster. It reads nothing twice, and notes what each conclusion rests on."""
+"""A view of a cluster that notes what each conclusion rests on, and draws it again only when that has changed."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
@@ -25,6 +25,13 @@ COVERAGE = "?"  # which kinds are served, and which of them can be read
 
 # A few objects are fetched by name. Past this many of a kind in one namespace, one list is cheaper.
 BY_NAME = 3
+# A read that failed may have met only a hiccup, whose end no event announces.
+RETRY = timedelta(seconds=15)
+
+_RBAC = (*kinds.ROLES, *kinds.BINDINGS)
+_ADMISSION = (kinds.MUTATING_WEBHOOKS, kinds.VALIDATING_WEBHOOKS, kinds.POLICY, kinds.POLICY_BINDING)
+# The API server decides from caches of these, so just after a change it may still give the old answer.
+CACHED_BY_SERVER = frozenset(str(kind) for kind in (*_RBAC, *_ADMISSION, kinds.ENDPOINT_SLICE))
 
 
 @dataclass(slots=True)
@@ -55,6 +62,16 @@ class Sight:
         self.trace = Trace()
         self._memo: dict[Hashable, tuple[Any, Trace]] = {}
         self._named: Counter[tuple[Kind, str | None]] = Counter()
+
+    def advance(self, cluster: Cluster, changed: Set[str]) -> None:
+        """Move on to a later moment, and forget whatever rested on the changed kinds, or on the time."""
+        self.cluster, self.now, self.trace = cluster, cluster.now, Trace()
+        self._named.clear()
+        self._memo = {
+            key: known
+            for key, known in self._memo.items()
+            if known[1].reads.isdisjoint(changed) and (known[1].due is None or known[1].due > self.now)
+        }
 
     @contextmanager
     def tracing(self) -> Iterator[Trace]:
@@ -120,11 +137,23 @@ class Sight:
 
         return self.once(("hidden", namespace), find)
 
+    def _read(self, key: Hashable, of: Iterable[Kind | None], fetch: Callable[[], T]) -> T:
+        def read() -> T:
+            self.trace.reads.update(str(kind) if kind else ANY_KIND for kind in of)
+            if (found := fetch()) is None:
+                self.trace.reads.add(COVERAGE)
+                self.trace.wake(self.now + RETRY)
+            return found
+
+        return self.once(key, read)
+
     def records(self, kind: Kind | None = None, **filters: str | None) -> Sequence[Record]:
         """In a fixed order, so that no conclusion depends on the order in which things arrived."""
-        self.trace.reads.add(str(kind) if kind else ANY_KIND)
         key = ("records", kind, *filters.items())
-        return self.once(key, lambda: sorted(self.cluster.records(kind, **filters), key=order))
+        return self._read(key, [kind], lambda: sorted(self.cluster.records(kind, **filters), key=order))
+
+    def deleting(self) -> Sequence[Record]:
+        return self._read("deleting", [None], lambda: sorted(self.cluster.deleting(), key=order))
 
     def find(self, kind: Kind, namespace: str | None, name: str) -> Record | None:
         return next(iter(self.records(kind, namespace=namespace, name=name)), None)
@@ -134,17 +163,14 @@ class Sight:
         return self.find(kind, namespace, name) is None and self.sees(kind, namespace)
 
     def gone(self, kind: Kind | None = None, **filters: str | None) -> Sequence[Gone]:
-        self.trace.reads.add(str(kind) if kind else ANY_KIND)
-
         def latest_first() -> list[Gone]:
             return sorted(self.cluster.gone(kind, **filters), key=lambda it: (it.at, it.record.uid), reverse=True)
 
-        return self.once(("gone", kind, *filters.items()), latest_first)
+        return self._read(("gone", kind, *filters.items()), [kind], latest_first)
 
     def details(self, kind: Kind, namespace: str | None = None, **selectors: str) -> Sequence[Json] | None:
-        self.trace.reads.add(str(kind))
         key = ("details", kind, namespace, *selectors.items())
-        found = self.once(key, lambda: self.cluster.details(kind, namespace, **selectors))
+        found = self._read(key, [kind], lambda: self.cluster.details(kind, namespace, **selectors))
         if found is None:
             self.trace.unseen.add(str(kind))
         return found
@@ -175,12 +201,13 @@ class Sight:
         return {} if found and found["metadata"].get("uid", record.uid) != record.uid else found
 
     def allowed(self, access: Access) -> bool | None:
-        self.trace.reads.update(str(kind) for kind in (*kinds.ROLES, *kinds.BINDINGS))
-        return self.once(access, lambda: self.cluster.allowed(access))
+        return self._read(access, _RBAC, lambda: self.cluster.allowed(access))
 
     def dry_run(self, like: Hashable, record: Record, finalizer: str | None) -> DryRun | None:
         """One try stands for all the writes that are `like` it."""
-        return self.once(("dry run", like, finalizer), lambda: self.cluster.dry_run(record, finalizer))
+        of = (record.key, kinds.NAMESPACE, kinds.ENDPOINT_SLICE, *_ADMISSION)
+        # Wrapped, since not being allowed to try is no failure to be retried.
+        return self._read(("dry run", like, finalizer), of, lambda: [self.cluster.dry_run(record, finalizer)])[0]
 
 
 def order(record: Record) -> tuple[str, str, str, str]:

@@ -149,6 +149,7 @@ class Diagnosis(Struct, frozen=True, kw_only=True, omit_defaults=True):
     critical_at: datetime
     summary: str
     waiting_until: datetime | None = None  # the end of a grace period that it merely waits out
+    unhindered: bool = False  # nothing is in its way, and only Kubernetes' own controllers have yet to act
     finalizers: tuple[str, ...] = ()
     chain: tuple[Edge, ...] = ()
     causes: tuple[Cause, ...] = ()  # the one to deal with first comes first

@@ -1,5 +1,12 @@
+from importlib import import_module
+
 from django.apps import AppConfig
 
 
 class FindingsConfig(AppConfig):
     name = "dashboard.findings"
+
+    def ready(self) -> None:
+        """Both connect to signals."""
+        import_module("dashboard.findings.live")
+        import_module("dashboard.findings.tasks")

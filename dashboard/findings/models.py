@@ -43,13 +43,16 @@ class Finding(models.Model):
     cause = models.CharField(max_length=30, blank=True)  # the first cause's code
     summary = models.TextField()
     forced = models.TextField(blank=True)  # finalizers that vanished while their controller could not act, " a b "
-    body = models.TextField()  # the last Diagnosis; a resolved finding keeps the one that it had while open
+    body = models.TextField()  # the last Diagnosis; a resolved finding keeps the last one that had a cause
+    told = models.TextField(blank=True)  # that one, while a finding that was flagged is finishing
     changed = models.DateTimeField(default=timezone.now)
 
     digest = models.CharField(max_length=16, blank=True)  # of `body`, so that an unchanged one is not written
     source = models.CharField(max_length=16, blank=True)  # digest of the Record that was diagnosed
     reads = models.TextField(blank=True)  # the kinds that it rests on, "a b"
-    due = models.DateTimeField(null=True)  # when time alone may change it
+    unseen = models.TextField(blank=True)  # those of them that could not be read
+    due = models.DateTimeField(null=True)  # when time alone may change it, by the cluster's clock
+    cleared = models.DateTimeField(null=True)  # since when nothing has been in its way
 
     objects = FindingQuerySet.as_manager()
 
@@ -58,6 +61,9 @@ class Finding(models.Model):
             models.Index(fields=["state", "cluster", "since"], name="finding_by_state"),
             models.Index(fields=["uid"], name="finding_by_uid"),
             models.Index(fields=["resolved"], name="finding_by_end"),
+            models.Index(fields=["resolved"], name="finding_forced", condition=models.Q(forced__gt="")),
+            models.Index(fields=["resolved"], name="finding_once_flagged", condition=models.Q(flagged__isnull=False)),
+            models.Index(fields=["cluster", "due"], name="finding_due", condition=models.Q(due__isnull=False)),
         ]
 
     @cached_property
@@ -119,7 +125,10 @@ class Pass(models.Model):
     cluster = models.OneToOneField(Cluster, models.CASCADE, primary_key=True, related_name="diagnosis")
     fence = models.BigIntegerField(default=0)
     lease_expires = models.DateTimeField(null=True)
-    wanted = models.BooleanField(default=False)  # a prompt came while a pass was running
-    stamps = models.JSONField(default=dict)
-    swept = models.DateTimeField(null=True)
+    stamps = models.JSONField(default=dict)  # as of which every deletion has a finding
+    dirty = models.JSONField(default=list)  # kinds that have changed since the findings that read them were redone
+    rest_until = models.DateTimeField(default=timezone.now)  # those wait until then, so a busy cluster costs little
+    search_at = models.DateTimeField(null=True, default=timezone.now)  # for leftovers; None if nothing calls for it
+    search_rest_until = models.DateTimeField(default=timezone.now)
+    sweep_at = models.DateTimeField(default=timezone.now)  # when everything is redone, changed or not
     finished = models.DateTimeField(null=True)

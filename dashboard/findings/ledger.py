@@ -1,0 +1,167 @@
+"""Turns diagnoses into rows, and writes only those that differ."""
+
+from __future__ import annotations
+
+import hashlib
+import logging
+from collections.abc import Collection
+from datetime import datetime, timedelta
+from functools import cached_property
+
+import msgspec
+from django.utils import timezone
+
+from dashboard.diagnosis import words
+from dashboard.diagnosis.engine import Engine
+from dashboard.diagnosis.report import finding_id
+from dashboard.diagnosis.sight import Trace
+from dashboard.diagnosis.types import Diagnosis, State
+from dashboard.findings import forcing, incidents
+from dashboard.findings.models import FLAGGED, OPEN, Finding
+from dashboard.findings.stored import decode_record
+from watcher.models import LONG, Cluster, Item, Tombstone, column
+from watcher.records import Record
+
+log = logging.getLogger(__name__)
+
+_UPDATED = [field.name for field in Finding._meta.concrete_fields if field.name not in ("id", "cluster")]
+_BOOKKEEPING = ("source", "reads", "unseen", "due", "cleared")
+_OUT_OF_SIGHT = "This is the last that Limbo saw: it can no longer read"
+
+
+def digest(text: str) -> str:
+    return hashlib.blake2b(text.encode(), digest_size=8).hexdigest()
+
+
+class Ledger:
+    """One batch of objects: read together, diagnosed one by one, and committed together."""
+
+    def __init__(self, cluster: Cluster, engine: Engine, uids: Collection[str]) -> None:
+        self._cluster, self._engine = cluster, engine
+        self._bodies = dict(Item.objects.filter(cluster=cluster, uid__in=uids).values_list("uid", "body"))
+        ids = [finding_id(cluster.name, uid) for uid in uids]
+        self._rows = {row.uid: row for row in Finding.objects.filter(pk__in=ids, state__in=OPEN)}
+        self._changed: dict[str, tuple[Finding, Diagnosis | None]] = {}
+        self._touched: dict[tuple[tuple[str, object], ...], list[str]] = {}
+        self.look_again: datetime | None = None  # when an object with no finding may get one
+
+    def diagnose(self, uid: str) -> None:
+        row, body = self._rows.get(uid), self._bodies.get(uid)
+        if body is None:
+            if row:
+                self._note_forcing(row, None)
+                self._resolve(row)
+            return
+        record, sight = decode_record(body), self._engine.sight
+        if not sight.cluster.sees(record.key):
+            # The record may be out of date. Its kind's stamp changes when that can be read again.
+            if row:
+                self._keep(row, record, body, [str(record.key)], Trace({str(record.key)}))
+            return
+        try:
+            found, trace = self._engine.trace(record, row and (row.cleared or sight.now))
+        except Exception:
+            log.exception("%s: could not diagnose %s", self._cluster.name, record.ref)
+            found, trace = self._engine.failed(record), Trace(due=sight.now + timedelta(minutes=1))
+        if row and (lost := self._lost_sight(row, found, trace)):
+            self._keep(row, record, body, lost, trace)
+        elif found:
+            self._store(row, record, body, found, trace)
+        else:
+            self.look_again = min(filter(None, (self.look_again, trace.due)), default=None)
+            if row:
+                self._resolve(row)
+
+    def _lost_sight(self, row: Finding, found: Diagnosis | None, trace: Trace) -> list[str]:
+        """What has newly become unreadable, if a cause seems to have ended with it. Blindness ends nothing."""
+        lost = sorted(trace.unseen - set(row.unseen.split()))
+        if not lost or row.state not in FLAGGED:
+            return []
+        still = {cause.incident for cause in found.causes} if found and found.state in FLAGGED else set()
+        return lost if any(cause.incident not in still for cause in row.diagnosis.causes) else []
+
+    def _keep(self, row: Finding, record: Record, body: str, lost: list[str], trace: Trace) -> None:
+        doubts = [it for it in row.diagnosis.unchecked if not it.startswith(_OUT_OF_SIGHT)]
+        kept = msgspec.structs.replace(row.diagnosis, unchecked=(f"{_OUT_OF_SIGHT} {words.coded(lost)}.", *doubts))
+        self._store(row, record, body, kept, Trace(trace.reads, set(row.unseen.split()), due=trace.due))
+
+    def _store(self, old: Finding | None, record: Record, source: str, found: Diagnosis, trace: Trace) -> None:
+        body, now = msgspec.json.encode(found).decode(), timezone.now()
+        cleared = (old.cleared or self._engine.sight.now) if old else found.since
+        notes = (digest(source), " ".join(sorted(trace.reads)), " ".join(sorted(trace.unseen)), trace.due)
+        books = dict(zip(_BOOKKEEPING, (*notes, cleared if found.unhindered else None), strict=True))
+        if old and old.digest == digest(body) and old.source == books["source"]:
+            if differing := tuple(item for item in books.items() if getattr(old, item[0]) != item[1]):
+                self._touched.setdefault(differing, []).append(old.pk)
+            return
+        if old:
+            self._note_forcing(old, record)
+        row = Finding(
+            id=finding_id(self._cluster.name, record.uid),
+            cluster_id=self._cluster.pk,
+            uid=column(record.uid),
+            group=record.key.group,
+            kind=record.kind,
+            namespace=column(record.namespace or ""),
+            scope=column(record.ref.scope or ""),
+            name=column(record.name, LONG),
+            labels={key: column(value) for key, value in record.labels.items()},
+            state=found.state,
+            since=found.since,
+            critical_at=found.critical_at,
+            waiting_until=found.waiting_until,
+            flagged=(old and old.flagged) or (now if found.state in FLAGGED else None),
+            cause=found.causes[0].code if found.causes else "",
+            summary=column(found.summary, 4000),
+            forced=old.forced if old else "",
+            body=body,
+            digest=digest(body),
+            changed=now,
+            **books,
+        )
+        if old and old.flagged and not found.causes:
+            # History should tell what held it, and not that nothing did in its last seconds.
+            row.told = old.told or old.body
+        self._changed[row.pk] = (row, found)
+
+    def _resolve(self, row: Finding) -> None:
+        if row.told:
+            row.body, row.told = row.told, ""
+            told = msgspec.json.decode(row.body, type=Diagnosis)
+            row.cause, row.summary = told.causes[0].code, column(told.summary, 4000)
+        row.state, row.due, row.waiting_until, row.reads = State.RESOLVED, None, None, ""
+        row.resolved = row.changed = timezone.now()
+        self._changed[row.pk] = (row, None)
+
+    @cached_property
+    def _second_look(self) -> Engine:
+        return Engine(self._engine.sight.cluster, self._engine.sight.config)
+
+    def _note_forcing(self, row: Finding, record: Record | None) -> None:
+        if row.state != State.STUCK:
+            return
+        for finalizer, before in forcing.suspicious(row.diagnosis, record.finalizers if record else ()):
+            last = record or self._last_seen.get(row.uid)
+            if last and forcing.forced(self._second_look, last, finalizer, before):
+                row.forced = f" {' '.join(dict.fromkeys((*row.forced.split(), finalizer)))} "
+
+    @cached_property
+    def _last_seen(self) -> dict[str, Record]:
+        """Of what went unwatched nothing can be said: its controller may have come and gone."""
+        rows = Tombstone.objects.filter(cluster=self._cluster, uid__in=self._rows, witnessed=True)
+        return {uid: decode_record(body) for uid, body in rows.values_list("uid", "body")}
+
+    @property
+    def has_changes(self) -> bool:
+        return bool(self._changed or self._touched)
+
+    def write(self) -> tuple[list[str], list[int]]:
+        """Inside the caller's transaction. Answers the findings and the incidents that changed."""
+        for values, ids in self._touched.items():
+            Finding.objects.filter(pk__in=ids).update(**dict(values))
+        if not self._changed:
+            return [], []
+        rows = [row for row, _ in self._changed.values()]
+        Finding.objects.bulk_create(rows, update_conflicts=True, unique_fields=["id"], update_fields=_UPDATED)
+        grouped = {pk: found for pk, (row, found) in self._changed.items() if row.flagged}
+        return list(self._changed), incidents.regroup(self._cluster.pk, grouped) if grouped else []
