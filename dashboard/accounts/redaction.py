@@ -13,12 +13,20 @@ from django.utils.crypto import salted_hmac
 from msgspec.structs import replace
 
 from dashboard.accounts.scope import Scope
-from dashboard.diagnosis.types import Action, Cause, Code, Diagnosis, Evidence, Remedy
+from dashboard.diagnosis.kubectl import target
+from dashboard.diagnosis.types import Action, Cause, Code, Controller, Diagnosis, Evidence, Remedy
+from dashboard.diagnosis.words import sentence
 from watcher.records import Ref
 
 HIDDEN = "(hidden)"
 ASK = "Ask an admin, or the team that owns it."
 WITHHELD = Evidence("Some evidence is about objects outside your scope, and is hidden.")
+# Names that say which namespace they are in: Kind `namespace/name`, a service account, and namespace `name`.
+PLACED = re.compile(
+    r"(?<=[a-z] )(?<![Ff]inalizer )(?<!annotation )(?<!label )`([a-z0-9-]+)/[^`]+`"
+    r"|`?system:serviceaccount:([a-z0-9-]+):[\w.-]+`?"
+    r"|(?<=[Nn]amespace )`([a-z0-9-]+)`"
+)
 
 # To follow "because". {it} is the culprit.
 REASONS = {
@@ -56,12 +64,15 @@ def redact(diagnosis: Diagnosis, cluster: str, scope: Scope) -> Diagnosis:
     finalizers = [*diagnosis.finalizers, *(cause.finalizer or "" for cause in diagnosis.causes)]
     veil = Veil(cluster, scope, refs, finalizers)
     causes = tuple(map(veil.cause, diagnosis.causes))
-    leaving = [new for old, new in zip(diagnosis.causes, causes, strict=True) if veil.leaves(old)]
-    codes = {cause.code for cause in leaving}
+    codes = {cause.code for cause in diagnosis.causes if veil.leaves(cause)}
+    summary = veil.text(diagnosis.summary)
+    if causes and veil.leaves(first := diagnosis.causes[0]):
+        waits = f"{veil.phrase(diagnosis.object)} waits for {veil.phrase(first.at)}, because {causes[0].reason}"
+        summary = causes[0].summary if first.at == diagnosis.object else sentence(waits)
     return replace(
         diagnosis,
         object=veil.ref(diagnosis.object),
-        summary=" ".join(dict.fromkeys(c.summary for c in causes[:2])) if leaving else veil.text(diagnosis.summary),
+        summary=summary,
         chain=tuple(replace(e, source=veil.ref(e.source), target=veil.ref(e.target)) for e in diagnosis.chain),
         causes=causes,
         remedies=tuple(veil.remedy(remedy, remedy.cause in codes) for remedy in diagnosis.remedies),
@@ -99,7 +110,8 @@ class Veil:
 
     def __init__(self, cluster: str, scope: Scope, refs: Iterable[Ref], finalizers: Iterable[str]) -> None:
         self.cluster, self.scope = cluster, scope
-        self.known, secret = set(finalizers), set()
+        self.known = set(finalizers)
+        secret: set[str] = set()
         for ref in refs:
             names = {ref.name, ref.path, ref.namespace or "", ref.uid}
             (self.known if self.sees(ref) else secret).update(names)
@@ -113,8 +125,10 @@ class Veil:
         return ref is None or self.scope.allows(self.cluster, ref.scope)
 
     def leaves(self, cause: Cause) -> bool:
-        workload = cause.controller.workload if cause.controller else None
-        return not all(map(self.sees, (cause.at, cause.culprit, workload)))
+        return not (self.sees(cause.at) and self.sees(cause.culprit))
+
+    def sees_controller(self, cause: Cause) -> bool:
+        return cause.controller is None or self.sees(cause.controller.workload)
 
     def ref(self, ref: Ref) -> Ref:
         if self.sees(ref):
@@ -122,7 +136,14 @@ class Veil:
         return Ref(ref.api_version, ref.kind, None, HIDDEN, _opaque(self.cluster, ref.uid or str(ref)))
 
     def text(self, text: str) -> str:
+        text = PLACED.sub(lambda found: found[0] if self.readable(found) else HIDDEN, text)
         return self.names.sub(lambda found: found[1] or HIDDEN, text)
+
+    def readable(self, placed: re.Match[str]) -> bool:
+        return placed[0].strip("`") in self.known or self.inside(placed[placed.lastindex or 0])
+
+    def inside(self, namespace: str) -> bool:
+        return self.scope.allows(self.cluster, namespace)
 
     def strictly(self, text: str) -> str:
         """Strikes out, too, every name in backticks that is not known to be in scope."""
@@ -131,8 +152,7 @@ class Veil:
     def command(self, command: str) -> str:
         """Half a command is a trap, so it goes whole."""
         namespaces = re.findall(r"(?:\s-n|--namespace)[ =]([\w-]+)", command)
-        inside = all(self.scope.allows(self.cluster, namespace) for namespace in namespaces)
-        return command if inside and self.text(command) == command else ""
+        return command if all(map(self.inside, namespaces)) and self.text(command) == command else ""
 
     def phrase(self, ref: Ref | None) -> str:
         if ref is None:
@@ -141,26 +161,34 @@ class Veil:
             return f"{ref.kind} `{ref.name}`"
         return f"{'an' if ref.kind.startswith(tuple('AEIO')) else 'a'} {ref.kind} outside your scope"
 
+    def shows(self, piece: Evidence, cause: Cause) -> bool:
+        """Where a cause leaves the scope, evidence must prove that it is about something inside."""
+        if piece.about or (self.sees_controller(cause) and not self.leaves(cause)):
+            return self.sees(piece.about)
+        own = {target(cause.at), f"involvedObject.uid={cause.at.uid}"} & set(piece.command.split())
+        return bool(own and self.sees(cause.at) and self.command(piece.command))
+
     def cause(self, cause: Cause) -> Cause:
-        shown = [piece for piece in cause.evidence if self.sees(piece.about or cause.at)]
+        shown = [piece for piece in cause.evidence if self.shows(piece, cause)]
         evidence = tuple(replace(p, text=self.text(p.text), command=self.command(p.command)) for p in shown)
-        cause_shown = replace(
+        controller = cause.controller
+        if controller and controller.workload and not self.sees_controller(cause):
+            controller = Controller(self.ref(controller.workload), controller.status, controller.confidence)
+        summary, reason, advice = map(self.text, (cause.summary, cause.reason, cause.advice))
+        if self.leaves(cause):
+            reason, advice = REASONS[cause.code].format(it=self.phrase(cause.culprit)), ASK
+            summary = sentence(f"{self.phrase(cause.at)} is held because {reason}")
+        return replace(
             cause,
             at=self.ref(cause.at),
             culprit=cause.culprit and self.ref(cause.culprit),
+            summary=summary,
+            reason=reason,
+            advice=advice,
+            controller=controller,
             evidence=evidence if len(shown) == len(cause.evidence) else (*evidence, WITHHELD),
             incident=_opaque(self.cluster, cause.incident),
         )
-        if not self.leaves(cause):
-            summary, reason, advice = map(self.text, (cause.summary, cause.reason, cause.advice))
-            return replace(cause_shown, summary=summary, reason=reason, advice=advice)
-        controller = cause.controller
-        if controller and controller.workload and not self.sees(controller.workload):
-            controller = type(controller)(self.ref(controller.workload), controller.status, controller.confidence)
-        reason = REASONS[cause.code].format(it=self.phrase(cause.culprit))
-        held = self.phrase(cause.at)
-        summary = f"{held[0].upper()}{held[1:]} is held because {reason}."
-        return replace(cause_shown, summary=summary, reason=reason, advice=ASK, controller=controller)
 
     def remedy(self, remedy: Remedy, cause_leaves: bool) -> Remedy:
         remedy = replace(remedy, releases=tuple(filter(self.sees, remedy.releases)))

@@ -36,8 +36,8 @@ def entry_list(request: HttpRequest) -> HttpResponse:
     found = entries.select(user, filters) if filters else AuditEntry.objects.none()
     rows, cursor = paging.page(found.defer("body"), entries.NEWEST_FIRST, PAGE_SIZE, request.GET.get("cursor"))
     actions = AuditEntry.objects.visible_to(user).order_by("action").values_list("action", flat=True).distinct()
-    context = {"entries": rows, "next": cursor, "actions": actions, "error": error}
-    context["filtered"] = filters != entries.Filters()
+    filtered = filters is None or bool(filters.model_fields_set)
+    context = {"entries": rows, "next": cursor, "actions": actions, "error": error, "filtered": filtered}
     return render(request, "accounts/audit.html", context, status=400 if error else 200)
 
 
