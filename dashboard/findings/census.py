@@ -15,9 +15,11 @@ from dashboard.accounts.redaction import HIDDEN
 from dashboard.accounts.scope import Scope, ScopedQuerySet
 from dashboard.config.schema import CatalogEntry
 from dashboard.diagnosis.catalog import Catalog
+from dashboard.diagnosis.engine import Engine
 from dashboard.diagnosis.report import stable_id
 from dashboard.diagnosis.types import Confidence, Controller
 from dashboard.findings.holds import Baseline
+from dashboard.findings.stored import StoredCluster
 from watcher.models import Cluster, Item
 from watcher.records import Kind, Ref
 
@@ -63,9 +65,6 @@ def census(clusters: Sequence[Cluster], user: User) -> list[Use]:
 
 def find_controllers(uses: Sequence[Use], scope: Scope) -> None:
     """May call the clusters, so a page's first paint does not wait for it."""
-    from dashboard.diagnosis.engine import Engine
-    from dashboard.findings.stored import StoredCluster
-
     samples, engines = Item.objects.in_bulk([use.sample for use in uses]), dict[int, Engine]()
     for use in uses:
         key = f"controller:{use.id}:{use.sample}"

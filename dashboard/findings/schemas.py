@@ -119,7 +119,7 @@ class Incidents(BaseModel):
 class Cluster(BaseModel):
     name: str
     synced: bool = Field(description="Whether every kind has been listed or given up on, and the cluster answers.")
-    state: Literal["fresh", "blind", "syncing", "stale"]
+    state: Literal["fresh", "blind", "syncing", "behind", "stale"]
     version: str
     heard: Time | None = Field(description="When its API server last answered.")
     error: str | None

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from datetime import datetime, timedelta
 
 from django.db.models import QuerySet
+from django.utils import timezone
 
 from dashboard.accounts.models import User
 from dashboard.accounts.scope import Scope, scope_of
+from dashboard.findings.models import Pass
 from watcher.models import Cluster, Coverage
 from watcher.records import BlindSpot
 
@@ -16,10 +19,18 @@ EVERYTHING = "*"
 # Each state's tone and icon, the worst first.
 LOOKS = {
     "stale": ("bad", "stop"),
+    "behind": ("bad", "clock"),
     "syncing": ("info", "hourglass"),
     "blind": ("warn", "blind"),
     "fresh": ("good", "ok"),
 }
+TROUBLES = {
+    "stale": "No watcher is reporting on it.",
+    "behind": "It is watched, but no longer diagnosed: check that the workers and beat are running.",
+    "syncing": "It is still being listed and diagnosed.",
+}
+# Even a quiet cluster has a pass every 30 s.
+BEHIND_AFTER = timedelta(minutes=2)
 # The cluster's own words can name any namespace's services, so people with only a part of it get these.
 PLAIN_REASONS: dict[str, str] = {
     Coverage.State.FORBIDDEN: "Limbo may not list it.",
@@ -33,6 +44,7 @@ PLAIN_REASONS: dict[str, str] = {
 class Sight:
     cluster: Cluster
     whole: bool  # the viewer's scope covers all of it
+    diagnosed: datetime | None = None
     spots: list[BlindSpot] = field(default_factory=list)
 
     @property
@@ -48,8 +60,10 @@ class Sight:
         cluster = self.cluster
         if not cluster.active or cluster.error or (cluster.stale and cluster.heard):
             return "stale"
-        if not cluster.fresh:
+        if not cluster.fresh or self.diagnosed is None:
             return "syncing"
+        if timezone.now() - self.diagnosed > BEHIND_AFTER:
+            return "behind"
         return "blind" if self.blind else "fresh"
 
     @property
@@ -67,7 +81,7 @@ class Sight:
             return "It is no longer configured, so it is not watched."
         if self.cluster.error:
             return self.cluster.error if self.whole else "The API server does not answer."
-        return {"stale": "No watcher is reporting on it.", "syncing": "It is still being listed."}.get(self.state, "")
+        return TROUBLES.get(self.state, "")
 
     @property
     def blind_spots(self) -> list[BlindSpot]:
@@ -89,6 +103,8 @@ def clusters(user: User) -> QuerySet[Cluster]:
 
 def sights_of(rows: Iterable[Cluster], scope: Scope) -> list[Sight]:
     found = {row.pk: Sight(row, scope.allows(row.name, None)) for row in rows}
+    for pk, finished, running in Pass.objects.filter(cluster__in=found).values_list("pk", "finished", "lease_expires"):
+        found[pk].diagnosed = finished and max(finished, running or finished)
     for gap in Coverage.objects.filter(cluster__in=found, state__in=Coverage.BLIND).defer("served_as").order_by("name"):
         sight = found[gap.cluster_id]
         excluded = gap.state == Coverage.State.EXCLUDED

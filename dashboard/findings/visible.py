@@ -16,6 +16,7 @@ from dashboard.accounts.models import User
 from dashboard.accounts.redaction import redact, redact_cause
 from dashboard.accounts.scope import Scope, ScopedQuerySet, scope_of, teams_for
 from dashboard.diagnosis.types import Cause, Diagnosis, Remedy, State
+from dashboard.findings.incidents import sentence
 from dashboard.findings.models import Finding, FindingQuerySet, Incident, Membership
 
 # A resolved incident's members are all those that it ever had.
@@ -126,8 +127,6 @@ def as_seen(rows: Iterable[Incident], user: User) -> list[Seen]:
 
 
 def _reworded(row: Incident, lead: Finding, kinds: dict[str, int], scope: Scope) -> tuple[str, Cause, Diagnosis]:
-    from dashboard.findings.incidents import sentence
-
     shown = diagnosis(lead, scope)
     pairs = zip(lead.diagnosis.causes, shown.causes, strict=True)
     own = next((safe for cause, safe in pairs if cause.incident == row.cause.incident), None)

@@ -9,6 +9,7 @@ from dashboard.accounts.models import User
 from tests.ui import rows
 
 TEAMS = """
+clusters: [{name: prod}]
 teams:
   - {name: shop, clusters: [prod], namespaces: [shop], users: [shopper]}
   - {name: bank, clusters: [prod], namespaces: [bank], users: [banker]}

@@ -39,7 +39,7 @@ def encoded(value):
 def cluster(name="prod", **fields):
     # Heard from in the future, so that it stays fresh however slowly the test runs.
     row = Cluster.objects.create(name=name, **{"synced": True, "heard": ago(hours=-1), "version": "v1.34.3"} | fields)
-    Pass.objects.create(cluster=row, swept=ago(hours=-1), finished=ago(hours=-1))
+    Pass.objects.create(cluster=row, finished=ago(hours=-1))
     return row
 
 

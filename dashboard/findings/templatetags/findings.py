@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from django import template
-from django.utils.html import format_html
+from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString
 
 from dashboard.diagnosis import words
@@ -32,7 +32,7 @@ def listed(names: list[str], most: int = 3) -> str:
 
 
 @register.simple_tag
-def state_badge(finding: Finding) -> SafeString:
+def finding_state(finding: Finding) -> SafeString:
     return badge("waiting" if finding.state == "deleting" and finding.waiting_until else finding.state)
 
 
@@ -61,3 +61,11 @@ def until(start: datetime, end: datetime) -> timedelta:
 def pairs(labels: dict[str, str]) -> list[tuple[str, str]]:
     """In a template, `labels.items` would find a label called "items" first."""
     return sorted(labels.items())
+
+
+@register.simple_tag(takes_context=True)
+def carried(context: Any, names: str) -> SafeString:
+    """The parameters that a filter form has no control for, but must not lose."""
+    query = context["request"].GET
+    given = [(name, query[name]) for name in names.split() if name in context["filters"].model_fields_set]
+    return format_html_join("", '<input type="hidden" name="{}" value="{}">', given)

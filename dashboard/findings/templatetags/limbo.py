@@ -24,7 +24,7 @@ _TONE_ICONS = {"bad": "stop", "warn": "alert", "good": "ok", "info": "info", "vi
 _LOOKS = {
     word: (tone, glyph or _TONE_ICONS[tone])
     for tone, glyph, words in (
-        ("bad", "", "stuck critical firing failed failing down gone error high stale"),
+        ("bad", "", "stuck critical firing failed failing down gone error high stale behind"),
         ("bad", "ban", "refused rejected denied forbidden"),
         ("warn", "", "warning medium forced guess reverted"),
         ("warn", "clock", "needs-approval retrying"),

@@ -1,0 +1,358 @@
+import csv
+import html
+import io
+import re
+
+import pytest
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
+
+from dashboard.diagnosis.types import Code, State
+from dashboard.findings import past
+from dashboard.findings.models import Pass
+from tests.ui import rows
+from tests.ui.rows import FINALIZER, OPERATOR, ago, bucket
+from watcher.records import Binding, Ref, Subject, Workload
+
+
+def text(page):
+    """What a person reads of a page's main part."""
+    main = re.sub(r"<pre id=\"markdown\".*?</pre>", "", page.partition("<main")[2].partition("</main>")[0], flags=re.S)
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", re.sub(r"</?(code|b|time)\b[^>]*>", "", main))).split())
+
+
+def incident_of(cluster, *names, key="down", **fields):
+    refs = [bucket(name) for name in names]
+    return rows.incident(*(rows.finding(cluster, ref, why=rows.cause(ref, key=key), **fields) for ref in refs))
+
+
+def test_the_overview_ranks_critical_then_large_then_left_over(admin, prod):
+    incident_of(prod, "left1", "left2", "left3", key="a", state=State.LEFTOVER, since=ago(days=9))
+    incident_of(prod, "small", key="b")
+    incident_of(prod, "large1", "large2", key="c")
+    incident_of(prod, "critical", key="d", since=ago(hours=3))
+
+    assert re.findall(r"such as (\w+)", text(admin.page("/"))) == ["critical", "large1", "small", "left1"]
+
+
+def test_the_overview_counts_each_state_and_names_the_team_and_the_next_action(admin, prod):
+    incident_of(prod, "a", "b", "c")
+    rows.finding(prod, bucket("going"), State.DELETING)
+    for name in ("slow", "slower"):
+        rows.finding(prod, bucket(name), State.DELETING, waiting_until=ago(hours=-1))
+
+    shown = text(admin.page("/"))
+
+    assert re.findall(r"(Stuck|Deleting|Waiting|Leftover) (\d+)", shown) == [
+        ("Stuck", "3"),
+        ("Deleting", "1"),
+        ("Waiting", "2"),
+        ("Leftover", "0"),
+    ]
+    assert "3 25 min shop Likely Scale storage-manager up to 1" in shown
+
+
+def test_a_clean_overview_says_what_is_being_watched(admin, prod):
+    rows.coverage(prod, "pods")
+    rows.coverage(prod, "nodes")
+    rows.coverage(prod, "secrets", "excluded")
+
+    assert "Nothing is stuck or left over Limbo is watching 2 kinds in prod" in text(admin.page("/"))
+
+
+@pytest.mark.parametrize(
+    ("blind", "said"),
+    [
+        (lambda: None, "No cluster is being watched"),
+        (lambda: rows.coverage(rows.cluster(), "secrets", "forbidden"), "prod has 1 blind spot: secrets"),
+        (lambda: rows.cluster(error="connection refused"), "prod is stale. connection refused"),
+        (lambda: rows.cluster(heard=ago(minutes=3)), "as it was 3 min ago"),
+        (lambda: rows.cluster(synced=False), "prod is syncing"),
+        (lambda: (rows.cluster(), Pass.objects.update(finished=ago(minutes=9))), "no longer diagnosed"),
+    ],
+)
+def test_blind_never_looks_green(admin, blind, said):
+    blind()
+
+    page = admin.page("/")
+
+    assert said in text(page)
+    assert not re.search(r'class="[^"]*\bgood\b', page + admin.page("/status"))
+
+
+def test_among_many_clusters_the_stale_one_is_in_view_on_every_page(admin):
+    for n in range(8):
+        rows.cluster(f"c{n}", error="refused" if n == 7 else "")
+
+    assert re.search(r"<b>c7</b>\s+stale", admin.page("/history"))
+
+
+@pytest.mark.parametrize("pasted", ["shop/main", "bucket/main", "buckets.storage.example.com/main", " shop/main "])
+def test_a_pasted_name_goes_straight_to_its_finding(admin, prod, pasted):
+    finding = rows.finding(prod, bucket("main"))
+    rows.finding(prod, bucket("main-2"))
+
+    assert admin.client.get("/findings", {"q": pasted}).url == f"/findings/{finding.pk}"
+
+
+def test_ns_is_short_for_namespace_and_a_name_that_has_gone_leads_to_its_deletion(admin, prod):
+    finding = rows.finding(prod, Ref("v1", "Namespace", None, "foo", "uid-foo"))
+    gone = rows.tombstone(prod, bucket("old"))
+
+    assert admin.client.get("/findings", {"q": "ns/foo"}).url == f"/findings/{finding.pk}"
+    assert admin.client.get("/findings", {"q": "shop/old"}).url == f"/history/{gone.pk}"
+
+
+def test_a_pasted_name_that_two_objects_share_lists_both(admin, prod):
+    rows.finding(prod, bucket("main"))
+    rows.finding(prod, bucket("main", kind="Queue"))
+
+    assert re.findall(r"main (Bucket|Queue)", text(admin.page("/findings", q="shop/main"))) == ["Bucket", "Queue"]
+
+
+def test_following_the_pager_keeps_the_filter_and_the_sort(admin, prod):
+    for n in range(55):
+        rows.finding(prod, bucket(f"b{n:02}"))
+    rows.finding(prod, bucket("a", "bank"))
+
+    first = admin.page("/findings", namespace="shop", sort="-name")
+    second = admin.page(html.unescape(re.search(r'href="([^"]+)" rel="next"', first)[1]))
+
+    assert re.findall(r'row-link"[^>]*>(\w+)', second) == ["b04", "b03", "b02", "b01", "b00"]
+
+
+@pytest.mark.parametrize(
+    ("path", "name", "value"),
+    [
+        ("/findings", "cause", "gremlins"),
+        ("/findings", "q", "a\0b"),
+        ("/findings", "incident", "9" * 30),
+        ("/history", "show", "some"),
+        ("/finalizers", "skip", "-1"),
+        ("/", "skip", "x"),
+    ],
+)
+def test_a_bad_filter_is_named_and_the_page_still_shows(admin, prod, path, name, value):
+    assert f"The filter {name} was left out" in text(admin.page(path, **{name: value}))
+
+
+@pytest.mark.parametrize(
+    ("path", "status"),
+    [
+        ("/findings?cursor=x", 400),
+        ("/history?cursor=x", 400),
+        ("/findings.csv?state=sad", 400),
+        ("/findings/none", 404),
+        (f"/incidents/{10**30}", 404),
+        (f"/history/{10**30}", 404),
+        ("/causes/gremlins", 404),
+    ],
+)
+def test_a_bad_address_gets_a_page_that_says_so(admin, path, status):
+    response = admin.client.get(path)
+
+    assert (response.status_code, "Go to the overview" in response.text) == (status, True)
+
+
+def test_the_export_has_every_matching_finding_and_no_formula(admin, prod, monkeypatch):
+    monkeypatch.setattr("dashboard.accounts.paging.MAX_LIMIT", 2)
+    for name in ("=cmd()", "a", "b", "c", "d"):
+        rows.finding(prod, bucket(name))
+    rows.finding(prod, bucket("other", "bank"))
+
+    body = b"".join(admin.client.get("/findings.csv", {"namespace": "shop"}).streaming_content).decode("utf-8-sig")
+
+    found = list(csv.DictReader(io.StringIO(body)))
+    assert [row["name"] for row in found] == ["'=cmd()", "a", "b", "c", "d"]
+    assert (found[1]["causes"], found[1]["culprit"]) == ("controller-down", "Deployment operators/storage-manager")
+
+
+def test_a_finding_shows_evidence_health_and_remedies_and_no_command_for_a_refused_one(admin, prod):
+    page = admin.page(f"/findings/{rows.finding(prod, bucket('main')).pk}")
+
+    shown = text(page)
+    assert "It has 0 replicas. 30 min ago kubectl get deploy/storage-manager" in shown
+    assert "Controller Down Deployment storage-manager Namespace operators Ready pods 0 of 0" in shown
+    assert shown.index("Do this first") < shown.index("Scale storage-manager") < shown.index("Refused. The evidence")
+    assert "kubectl patch" not in page
+    assert 'href="/causes/controller-down"' in page
+
+
+def test_a_finding_compares_its_hold_with_the_usual_and_shows_what_befell_its_controller(admin, prod):
+    main = bucket("main")
+    rows.item(prod, main, deleting=True)
+    rows.item(prod, OPERATOR, (), detail=Workload("manager", 0))
+    rows.event(prod, OPERATOR, "scaled", ago(minutes=30), before=2, after=0)
+    for name, account in (("its-own", "manager"), ("unrelated", "other")):
+        binding = Ref("rbac.authorization.k8s.io/v1", "ClusterRoleBinding", None, name, f"uid-{name}")
+        rows.tombstone(
+            prod, binding, detail=Binding("ClusterRole", "x", (Subject("ServiceAccount", account, "operators"),))
+        )
+    for n, seconds in enumerate((3, 4, 5)):
+        rows.event(prod, bucket(f"old{n}"), "released", finalizer=FINALIZER, seconds=seconds)
+    rows.event(prod, bucket("unwatched"), "released", finalizer=FINALIZER, seconds=9000, witnessed=False)
+
+    shown = text(admin.page(f"/findings/{rows.finding(prod, main).pk}"))
+
+    assert f"{FINALIZER}: usually 4 s; now 25 min" in shown
+    assert shown.index("Scaled from 2 to 0") < shown.index("Rights lost: ClusterRoleBinding its-own deleted")
+    assert "unrelated" not in shown
+
+
+def test_history_keeps_instant_deletions_and_flags_forced_ones(admin, prod):
+    rows.tombstone(prod, bucket("instant"))
+    forced = rows.tombstone(prod, bucket("ripped"), took=600, held=FINALIZER)
+    finding = rows.finding(prod, bucket("ripped"), resolved=ago(minutes=1), forced=f" {FINALIZER} ")
+
+    assert re.search(r"instant Bucket in shop .{23} <1 s", text(admin.page("/history", q="inst")))
+    for show in ("held", "stuck", "forced"):
+        shown = text(admin.page("/history", show=show))
+        assert f"10 min {FINALIZER} Forced" in shown
+        assert "instant" not in shown
+    assert admin.client.get(f"/history/{forced.pk}").url == f"/findings/{finding.pk}"
+    assert "somebody removed it" in text(admin.page(f"/findings/{finding.pk}"))
+
+
+def test_a_search_of_history_says_how_far_it_got_and_an_exact_name_reaches_all_of_it(admin, prod, monkeypatch):
+    monkeypatch.setattr(past, "WINDOW", 3)
+    rows.tombstone(prod, bucket("needle"), ago(days=20))
+    for n in range(6):
+        rows.tombstone(prod, bucket(f"hay{n}"))
+
+    first = admin.page("/history", q="need")
+    further = admin.page(html.unescape(re.search(r'href="([^"]+)" rel="next"', first)[1]))
+
+    assert "Searched back to" in first
+    assert "needle" not in first
+    assert "needle Bucket" in text(further)
+    assert "needle Bucket" in text(admin.page("/history", q="shop/needle"))
+
+
+def test_the_finalizers_page_gives_each_ones_load_its_holds_and_what_it_guards(admin, prod):
+    rows.item(prod, bucket("held"), deleting=True)
+    rows.item(prod, bucket("fine"))
+    rows.item(prod, Ref("v1", "PersistentVolumeClaim", "shop", "data", "uid-data"), ("kubernetes.io/pvc-protection",))
+    for n in range(1, 21):
+        rows.event(prod, bucket(f"old{n}"), "released", finalizer=FINALIZER, seconds=2 * n)
+
+    shown = text(admin.page("/finalizers"))
+
+    assert f"{FINALIZER} Not in the catalog. Checking… 2 Buckets 1 21 s of 20 38 s" in shown
+    assert re.search(r"kubernetes.io/pvc-protection Kubernetes\. .*pod", shown)
+    assert FINALIZER not in text(admin.page("/finalizers", q="claim"))
+
+
+def test_a_clusters_page_puts_its_blind_spots_first_with_their_reasons(admin, prod):
+    rows.coverage(prod, "apples")
+    rows.coverage(prod, "secrets", "forbidden", "cannot list resource")
+
+    shown = text(admin.page(f"/clusters/{prod.pk}"))
+
+    assert shown.index("cannot list resource") < shown.index("apples")
+
+
+@pytest.mark.parametrize("code", Code)
+def test_every_cause_has_help_inside_the_product(admin, code):
+    article = admin.page(f"/causes/{code}").partition("<article")[2].partition("</article>")[0]
+
+    assert len(article.split()) > 20
+    assert ".md" not in "".join(re.findall(r'href="[^"]*"', article))
+
+
+def test_the_api_page_shows_every_operation_of_the_schema(admin):
+    paths = admin.client.get("/api/v1/openapi.json").json()["paths"]
+    shown = text(admin.page("/api-docs"))
+
+    assert len(paths) > 10
+    for path, methods in paths.items():
+        assert all(f"{method.upper()} {path.removeprefix('/api/v1')} " in shown for method in methods)
+
+
+def test_no_page_tells_a_scoped_viewer_of_anything_outside_their_scope(shopper, prod):
+    mine, theirs = bucket("main"), bucket("vault", "bank")
+    finding = rows.finding(prod, mine)
+    incident = rows.incident(hidden := rows.finding(prod, theirs), finding)
+    private = rows.incident(rows.finding(prod, ref := bucket("vault2", "bank"), why=rows.cause(ref, key="other")))
+    rows.item(prod, mine, deleting=True)
+    rows.item(prod, theirs, ("bank.example.com/audit",), deleting=True)
+    rows.item(prod, OPERATOR, (), detail=Workload("manager", 0))
+    rows.event(prod, OPERATOR, "scaled", before=7, after=0)
+    gone = rows.tombstone(prod, bucket("vault3", "bank"))
+    rows.coverage(prod, "widgets", "failing", "service hook.operators.svc not found")
+    edge = rows.cluster("faraway")
+
+    lists = ("/", "/findings", "/history", "/finalizers", "/clusters", f"/clusters/{prod.pk}", "/status")
+    pages = [shopper.page(path) for path in (*lists, f"/findings/{finding.pk}", f"/incidents/{incident.pk}")]
+    pages.append(b"".join(shopper.client.get("/findings.csv").streaming_content).decode())
+
+    assert "Bucket main is blocked because" in text(pages[0])
+    for secret in ("vault", "bank", "operators", "storage-manager", "secret-image", "faraway", "Scaled from"):
+        assert not [page for page in pages if secret in page], secret
+    for path in (f"/findings/{hidden.pk}", f"/incidents/{private.pk}", f"/history/{gone.pk}", f"/clusters/{edge.pk}"):
+        assert shopper.client.get(path).status_code == 404
+    assert shopper.client.get("/findings", {"q": "bank/vault"}).status_code == 200
+
+
+def test_someone_in_no_team_is_told_so_and_not_that_all_is_well(stranger, prod):
+    assert "You are in no team yet" in text(stranger.page("/"))
+
+
+def grow(cluster, numbers):
+    for n in numbers:
+        other = rows.cluster(f"c{n}")
+        rows.coverage(other, "secrets", "forbidden")
+        rows.coverage(cluster, f"kind{n}", "failing")
+        incident_of(cluster, f"a{n}", f"b{n}", key=f"k{n}")
+        over = rows.finding(cluster, ref := bucket(f"over{n}"), why=rows.cause(ref, key=f"o{n}"), resolved=ago(hours=1))
+        rows.incident(over, resolved=ago(hours=1))
+        rows.tombstone(cluster, ref, held=FINALIZER)
+        rows.finding(cluster, bucket(f"going{n}"), State.DELETING)
+        rows.item(cluster, bucket(f"a{n}"), (f"example.com/f{n}",), deleting=True)
+        rows.event(cluster, ref, "released", finalizer=f"example.com/f{n}", seconds=1)
+
+
+BUDGETS = {
+    "/": 20,
+    "/findings": 10,
+    "/findings?state=resolved": 11,
+    "/history": 12,
+    "/history?show=stuck": 12,
+    "/finalizers": 10,
+    "/clusters": 14,
+    "/clusters/{cluster}": 13,
+    "/status": 7,
+    "/api/v1/findings": 7,
+    "/api/v1/incidents": 10,
+    "/api/v1/clusters": 6,
+}
+
+
+@pytest.mark.parametrize("who", ["admin", "shopper"])
+def test_no_list_makes_more_queries_as_it_grows(request, prod, who):
+    person = request.getfixturevalue(who)
+
+    def queries(path):
+        with CaptureQueriesContext(connection) as made:
+            path = path.format(cluster=prod.pk)
+            person.get(path.removeprefix("/api/v1")) if path.startswith("/api/") else person.page(path)
+        return len(made)
+
+    person.get("/clusters")  # a token's first use is noted
+    grow(prod, range(1))
+    few = {path: queries(path) for path in BUDGETS}
+    grow(prod, range(1, 12))
+
+    assert {path: queries(path) for path in BUDGETS} == few
+    assert {path: count for path, count in few.items() if count > BUDGETS[path]} == {}
+
+
+def test_an_incidents_page_makes_no_more_queries_for_more_members(admin, prod):
+    counts = []
+    for key, size in (("few", 2), ("many", 40)):
+        incident = incident_of(prod, *(f"{key}{n}" for n in range(size)), key=key)
+        with CaptureQueriesContext(connection) as made:
+            page = admin.page(f"/incidents/{incident.pk}")
+        counts.append(len(made))
+
+    assert counts[0] == counts[1]
+    assert "40 Buckets in shop wait for Deployment storage-manager" in text(page)
