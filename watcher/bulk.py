@@ -55,7 +55,7 @@ def insert(model: type[Model], rows: Sequence[Row], *, replace: bool = False) ->
 
 def time_text(time: datetime | None) -> str | None:
     """As Django stores it."""
-    return time and str(time.astimezone(UTC).replace(tzinfo=None if _sqlite() else UTC))
+    return str(time.astimezone(UTC).replace(tzinfo=None if _sqlite() else UTC)) if time else None
 
 
 def time_of(text: str | None) -> datetime | None:

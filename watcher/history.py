@@ -35,7 +35,7 @@ def advance(life: Life | None, change: Change) -> tuple[Life | None, list[Step]]
     record = change.record or (life and life.record)
     if not record or (change.gone and life and life.ended):
         return life, []
-    requested, held = None, ()
+    requested, held = None, tuple[str, ...]()
     if record.deletion:
         requested = (life and life.requested) or _requested(record, change.at)
         held = tuple(dict.fromkeys((*(life.held if life else ()), *record.finalizers)))

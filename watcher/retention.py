@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from datetime import datetime
+from typing import Any
 
 from django.db import transaction
 from django.db.models import Exists, OuterRef, Q, QuerySet
@@ -31,7 +32,7 @@ def prune(before: datetime) -> int:
     return count + sum(_delete(model.objects.filter(cluster__in=abandoned)) for model in (Item, Coverage))
 
 
-def _delete(rows: QuerySet[Event] | QuerySet[Tombstone] | QuerySet[Item] | QuerySet[Coverage]) -> int:
+def _delete(rows: QuerySet[Any]) -> int:
     count = 0
     while True:
         deleted, _ = rows.model.objects.filter(pk__in=rows.values("pk")[:BATCH]).delete()

@@ -45,17 +45,14 @@ class Session:
         self._proof: _Proof | None = None
         self._proving = asyncio.Lock()
         self._opening = asyncio.Semaphore(OPENING)
-        self._http = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, socket_factory=_socket),
-            timeout=aiohttp.ClientTimeout(),
-            cookie_jar=aiohttp.DummyCookieJar(),
-        )
+        # Apart, because a connection keeps the buffers that a list made it grow, and a watch would keep those for long.
+        self._requests, self._watches = _http(), _http()
 
     async def aclose(self) -> None:
-        await self._http.close()
+        await asyncio.gather(self._requests.close(), self._watches.close())
 
     async def get(self, path: str, query: Query | None = None, accept: str = JSON, timeout: float = TIMEOUT) -> bytes:
-        async with await self._open(path, query or {}, accept, timeout, compress=self.credentials.compress) as response:
+        async with await self._open(path, query or {}, accept, timeout, self._requests) as response:
             with self._explained():
                 async with asyncio.timeout(timeout):
                     return await response.read()
@@ -66,7 +63,7 @@ class Session:
     ) -> AsyncIterator[AsyncIterator[list[bytes]]]:
         """Entered once the server has agreed. Gives whole lines, as many at a time as have come."""
         async with self._opening:
-            response = await self._open(path, query, accept, TIMEOUT, compress=False)
+            response = await self._open(path, query, accept, TIMEOUT, self._watches)
         try:
             async with contextlib.aclosing(self._lines(response, seconds)) as lines:
                 yield lines
@@ -87,8 +84,9 @@ class Session:
             lines.clear()
 
     async def _open(
-        self, path: str, query: Query, accept: str, timeout: float, *, compress: bool
+        self, path: str, query: Query, accept: str, timeout: float, http: aiohttp.ClientSession
     ) -> aiohttp.ClientResponse:
+        compress = self.credentials.compress and http is self._requests
         extra = [("Accept", accept), ("Accept-Encoding", "gzip" if compress else "identity")]
         rejected: _Proof | None = None
         while True:
@@ -96,7 +94,7 @@ class Session:
             with self._explained():
                 async with asyncio.timeout(timeout):
                     sent = time.time()
-                    response = await self._http.get(
+                    response = await http.get(
                         self.credentials.server + quote(path, errors="replace"),
                         params=query,
                         headers=[*proof.headers, *extra],
@@ -166,6 +164,13 @@ class Session:
             f"Cannot reach the API server {server} of context {self.credentials.name!r}: {said}. "
             "Check that the cluster is up, and your network or VPN."
         )
+
+
+def _http() -> aiohttp.ClientSession:
+    connector = aiohttp.TCPConnector(limit=0, socket_factory=_socket)
+    return aiohttp.ClientSession(
+        connector=connector, timeout=aiohttp.ClientTimeout(), cookie_jar=aiohttp.DummyCookieJar()
+    )
 
 
 def _socket(address: aiohttp.AddrInfoType) -> socket.socket:
