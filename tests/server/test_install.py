@@ -46,11 +46,20 @@ def from_a_git_url(folder):
     return f"git+file://{folder}/limbo.git"
 
 
+@pytest.fixture(scope="module")
+def venv(tmp_path_factory):
+    """Shared, so that the dependencies are compiled once."""
+    folder = tmp_path_factory.mktemp("venv")
+    run(find_uv_bin(), "venv", "--python", sys.executable, folder)
+    return folder
+
+
 @pytest.mark.parametrize("source", [from_a_wheel, from_a_git_url])
-def test_an_installed_limbo_does_the_main_job(source, plane, stage, tmp_path):
-    run(find_uv_bin(), "venv", "--python", sys.executable, tmp_path / "venv")
-    run(find_uv_bin(), "pip", "install", "--python", tmp_path / "venv/bin/python", source(tmp_path), cwd=tmp_path)
-    command, env = [str(tmp_path / "venv/bin/limbo")], {"PYTHONPATH": "", "PYTHONDONTWRITEBYTECODE": ""}
+def test_an_installed_limbo_does_the_main_job(source, venv, plane, stage, tmp_path):
+    run(find_uv_bin(), "pip", "uninstall", "--python", venv / "bin/python", "kube-limbo", cwd=tmp_path)
+    run(find_uv_bin(), "pip", "install", "--python", venv / "bin/python", source(tmp_path), cwd=tmp_path)
+    command, env = [str(venv / "bin/limbo")], {"PYTHONPATH": "", "PYTHONDONTWRITEBYTECODE": ""}
+    assert list(venv.glob("lib/*/site-packages/dashboard/causes.md"))
 
     with Webhook() as webhook:
         flags = ["--remediation", f"--alert-webhook={webhook.url}"]
