@@ -11,7 +11,9 @@ from msgspec.structs import replace
 
 from dashboard import runtime
 from dashboard.accounts.models import User
+from dashboard.diagnosis.engine import Engine
 from dashboard.diagnosis.types import Action, Diagnosis, Remedy
+from dashboard.findings.stored import StoredCluster
 from dashboard.remediation import live, policy, writer, writes
 from dashboard.remediation.checks import Check, Guard, Verdict, causes_of
 from dashboard.remediation.models import Plan, Step
@@ -20,12 +22,6 @@ from watcher.kube.decode import record_of
 from watcher.kube.errors import KubeError
 from watcher.models import Cluster
 from watcher.records import Json, Record, Ref, Workload
-
-try:  # until both are committed
-    from dashboard.diagnosis.engine import Engine
-    from dashboard.findings.stored import StoredCluster
-except ImportError:
-    pass
 
 # Status updates can keep outdating a resourceVersion; each try reads again just before it sends.
 TRIES = 6
@@ -46,7 +42,7 @@ class Moment:
 
     @cached_property
     def stored(self) -> StoredCluster:
-        return StoredCluster(self.row, fresh=True)
+        return StoredCluster(self.row)
 
     @cached_property
     def engine(self) -> Engine:
@@ -55,7 +51,7 @@ class Moment:
     def diagnose(self, subject: Ref, changed: Record | None) -> Diagnosis | None:
         cluster, engine = self.stored, self.engine
         if changed and changed not in cluster.records(uid=changed.uid):
-            cluster = StoredCluster(self.row, fresh=True, overlay=changed)
+            cluster = StoredCluster(self.row, overlay=changed)
             engine = Engine(cluster, runtime.config())
         records = cluster.records(uid=subject.uid)
         return engine.diagnose(records[0]) if records else None

@@ -49,14 +49,16 @@ def send(client: Client, write: Write, *, dry_run: bool = False) -> None:
         query["fieldManager"] = MANAGER
     if dry_run:
         query["dryRun"] = "All"
-        if write.method == "DELETE" and isinstance(body, dict):  # with a body, a DELETE ignores its query
-            body = body | {"dryRun": ["All"]}
+        if write.method == "DELETE" and isinstance(body, dict):
+            # With a body, a DELETE ignores its query. And a dry one that would first drop a finalizer or shorten a
+            # grace period fails any resourceVersion precondition.
+            body = body | {"dryRun": ["All"], "preconditions": {"uid": body["preconditions"]["uid"]}}
     client.send(write.method, write.path, body=body, content_type=write.content_type, query=query)
 
 
 def lost_a_race(error: KubeError) -> bool:
-    """Whether a precondition may have failed: 409 for a resourceVersion or UID, 422 for a patch's test."""
-    return isinstance(error, ApiError) and error.status in (409, 422)
+    """Whether a precondition may have failed: 404, 409 for a resourceVersion or UID, 422 for a patch's test."""
+    return isinstance(error, ApiError) and error.status in (404, 409, 422)
 
 
 def surely_not_made(error: KubeError) -> bool:
