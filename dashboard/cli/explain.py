@@ -15,7 +15,8 @@ from dashboard.cli.output import document, exit_code, print_document
 from dashboard.cli.session import Session
 from dashboard.diagnosis import kubectl
 from dashboard.diagnosis.types import Diagnosis
-from watcher.records import Record
+from watcher import kinds
+from watcher.records import Record, Ref
 
 Target = Annotated[
     list[str],
@@ -62,17 +63,31 @@ def explain(
 def _show(session: Session, cluster: ListedCluster, record: Record, diagnosis: Diagnosis | None, verbose: bool) -> None:
     # Rich takes a while to import, and JSON does not need it.
     from dashboard.cli.page import Page
-    from dashboard.cli.tree import Style, named, plain
+    from dashboard.cli.tree import Style, plain
 
     page = Page(Style(cluster.now, session.flags, verbose))
     page.blind_spots(cluster.blind_spots())
     if diagnosis:
         page.finding(diagnosis)
+    elif holder := _deleting_around(cluster, record):
+        page.add(plain(f"{record.ref} is not marked for deletion, but {holder.ref} is, and waits for it:"))
+        page.command(_limbo("explain", holder.ref))
     else:
-        page.add(named(record.ref).append(" is not being deleted, and was not found to be left over."))
+        page.add(plain(f"{record.ref} is not being deleted, and was not found to be left over."))
         if record.finalizers:
             page.add(plain(f"Its deletion would wait for: {', '.join(record.finalizers)}"), 2)
         page.add("To see whether deleting it would hang:", 2)
-        place = ["-n", record.namespace] if record.namespace else []
-        page.command(shlex.join(["limbo", "preflight", kubectl.target(record.ref), *place]))
+        page.command(_limbo("preflight", record.ref))
     page.show()
+
+
+def _deleting_around(cluster: ListedCluster, record: Record) -> Record | None:
+    """Its namespace or its CRD, if that is being deleted. Admission may have kept the deletion from reaching it."""
+    around = [*cluster.records(kinds.NAMESPACE, name=record.namespace or "")]
+    if resource := cluster.resources().get(record.key):
+        around += cluster.records(kinds.CRD, name=resource.name)
+    return next((each for each in around if each.deletion), None)
+
+
+def _limbo(command: str, ref: Ref) -> str:
+    return shlex.join(["limbo", command, kubectl.target(ref), *(["-n", ref.namespace] if ref.namespace else [])])

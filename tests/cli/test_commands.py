@@ -28,8 +28,8 @@ def admin(private_plane):
 
 @pytest.fixture(scope="module")
 def staged(private_stage, admin):
-    answers = play(private_stage, [controllers.controller_scaled_to_zero, builtin.claim_still_mounted])
-    [down], [mounted] = answers.values()
+    scenarios = [controllers.controller_scaled_to_zero, builtin.claim_still_mounted, apiserver.policy_denies_the_delete]
+    [down], [mounted], [denied] = play(private_stage, scenarios).values()
     secret = Ref("v1", "Secret", "database", p.namespace(private_stage, "vault").name)
     copies = dict.fromkeys(["kubectl.kubernetes.io/last-applied-configuration", "kapp.k14s.io/original"], PASSWORD)
     meta = {"finalizers": ["vault.example.test/hold"], "annotations": copies}
@@ -42,7 +42,7 @@ def staged(private_stage, admin):
         return all(any(map(ref.matches, stuck)) for ref in (down.subject, down.at, mounted.subject, secret))
 
     until("stuck objects", all_stuck)
-    return SimpleNamespace(down=down, mounted=mounted, secret=secret)
+    return SimpleNamespace(down=down, mounted=mounted, denied=denied, secret=secret)
 
 
 def test_scan_draws_the_chain_to_the_cause_and_a_command_that_works(private_plane, admin, staged):
@@ -78,6 +78,12 @@ def test_what_is_fine_or_not_yet_late_exits_clean(admin, staged):
     assert calm.stdout.startswith("Nothing is stuck or left over among the ")
     assert well.stdout.startswith("Namespace calm is not being deleted")
     assert f"DELETING {staged.secret} for " in early.stdout
+
+
+def test_an_object_that_holds_its_namespace_without_being_marked_points_to_it(admin, staged):
+    done = limbo(admin, "explain", *str(staged.denied.at).split())
+
+    assert done.stdout.endswith(f"waits for it:\n    limbo explain namespace/{staged.denied.subject.name}\n")
 
 
 def test_a_secrets_values_never_appear(admin, staged):
