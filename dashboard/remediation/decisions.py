@@ -95,12 +95,13 @@ def cancel(actor: Actor, plan: Plan) -> None:
 def stop(actor: Actor, reason: str) -> None:
     require_plain(reason, "reason")
     with transaction.atomic():
-        _, new = Stop.objects.get_or_create(defaults={"by": actor.user.username, "reason": reason.strip()})
-        # So that resuming, perhaps days later, does not set them off again.
-        for plan in list(Plan.objects.select_for_update().filter(state=Plan.State.APPLYING).order_by("pk")):
-            _withdraw(actor, plan, "Remediation was stopped")
-        if new:
+        if Stop.objects.get_or_create(defaults={"by": actor.user.username, "reason": reason.strip()})[1]:
             actor.record("remediation.stopped", reason=reason, outcome="stopped")
+    # That has stopped them. They are cancelled too, so that resuming does not set them off again.
+    for plan in Plan.objects.filter(state=Plan.State.APPLYING):
+        with transaction.atomic():
+            plan.refresh_from_db(from_queryset=Plan.objects.select_for_update())
+            _withdraw(actor, plan, "Remediation was stopped")
 
 
 def resume(actor: Actor) -> None:

@@ -16,7 +16,7 @@ def read(cluster: str, resource: Resource, ref: Ref) -> tuple[Resource, Json]:
             found = runtime.client(cluster).request("GET", served.path(ref.namespace, ref.name), patience=patience)
         except ApiError as error:
             # A kind that is not served answers 404 too, and that proves nothing gone.
-            if error.status == 404 and f'"{ref.name}" not found' in error.message:
+            if error.status == 404 and error.message.endswith('" not found'):
                 return served, {}
             raise
         return served, found

@@ -1,0 +1,191 @@
+"""Policy, bad input and the passing of time, with no cluster."""
+
+from datetime import timedelta
+
+import pytest
+from django.test import Client
+from django.urls import reverse
+from django.utils import timezone
+from msgspec.structs import replace
+
+from dashboard import runtime
+from dashboard.accounts.models import AuditEntry, User
+from dashboard.diagnosis.types import Risk
+from dashboard.remediation import decisions, planning, policy, tasks, writer
+from dashboard.remediation.models import Plan, Step
+from dashboard.remediation.planning import Denied, Wish
+from dashboard.remediation.trail import Actor
+from tests.ui import rows
+from watcher.kube.errors import ConfigError
+from watcher.models import Cluster, Item
+
+pytestmark = pytest.mark.django_db
+
+SCALE, STRIP = rows.remedies(rows.cause(rows.bucket("main")))
+HOSTILE = "<img src=x onerror=alert(1)>"
+
+
+@pytest.fixture(autouse=True)
+def configured(settings, tmp_path):
+    """Remediation is off, as it is by default, so no guard asks a cluster."""
+    (tmp_path / "limbo.yaml").write_text("clusters: [{name: prod}]\nremediation: {protected_namespaces: ['pay-*']}")
+    settings.LIMBO_CONFIG = str(tmp_path / "limbo.yaml")
+    runtime.forget()
+    yield
+    runtime.forget()
+
+
+@pytest.fixture
+def asker():
+    return Actor(User.objects.create(username="asker", role="operator"))
+
+
+@pytest.fixture
+def finding():
+    return rows.finding(rows.cluster(), rows.bucket(HOSTILE))
+
+
+def plan_in(state, step_state, asker, finding, **fields):
+    plan = planning.plan_remedy(asker, (finding, finding.diagnosis.remedies[0]), Wish(HOSTILE))
+    Plan.objects.update(state=state, **{"due": timezone.now()} | fields)
+    Step.objects.update(state=step_state, written=fields.get("applied") if step_state != "pending" else None)
+    plan.refresh_from_db()
+    return plan
+
+
+def in_namespace(remedy, namespace):
+    return replace(remedy, object=replace(remedy.object, namespace=namespace))
+
+
+@pytest.mark.parametrize(
+    ("mode", "remedy", "override", "needed"),
+    [
+        ("high", SCALE, False, False),
+        ("high", replace(SCALE, risk=Risk.MEDIUM), False, False),
+        ("high", STRIP, False, True),
+        ("always", SCALE, False, True),
+        ("never", STRIP, False, False),
+        ("never", STRIP, True, True),
+        ("never", in_namespace(SCALE, "kube-system"), False, True),
+        ("never", in_namespace(SCALE, "pay-eu"), False, True),
+        ("never", replace(SCALE, object=rows.Ref("v1", "Namespace", None, "pay-eu")), False, True),
+    ],
+)
+def test_when_a_second_person_is_needed(settings, mode, remedy, override, needed):
+    settings.LIMBO_APPROVAL = mode
+
+    assert bool(policy.why_approval([remedy], override)) == needed
+
+
+def test_many_low_risk_writes_are_not_one_click():
+    assert (policy.confirmation([SCALE]), policy.confirmation([SCALE, SCALE])) == ("", "2 objects")
+
+
+@pytest.mark.parametrize("name", ["system:admin", " system:node:a", "System:serviceaccount:a:b", "", " "])
+def test_a_reserved_name_from_a_login_is_never_impersonated(name):
+    with pytest.raises(ConfigError, match="will not act as"):
+        writer.identity(User(username="sso:x", sso_username=name))
+
+
+def test_reserved_groups_from_a_login_are_dropped():
+    user = User(username="sso:kim", sso_username="kim", sso_groups=["sre", "system:masters", "\tsystem:nodes", ""])
+
+    assert writer.identity(user) == ("kim", ["sre"])
+
+
+def test_remediation_is_off_unless_it_is_asked_for(asker, finding):
+    plan = planning.plan_remedy(asker, (finding, SCALE), Wish())
+
+    assert (plan.state, plan.steps.get().checked.failure.name) == ("refused", "enabled")
+    assert AuditEntry.objects.get(plan=plan.pk).outcome == "refused"
+    with pytest.raises(Denied, match="cannot be applied"):
+        decisions.apply(asker, plan)
+
+
+@pytest.mark.parametrize("reason", ["", " \n", "x" * 2001, "a\0b", "\ud800"])
+def test_a_risky_plan_needs_a_reason_that_is_text(asker, finding, reason):
+    with pytest.raises(Denied, match="reason"):
+        planning.plan_remedy(asker, (finding, STRIP), Wish(reason))
+
+    assert not Plan.objects.exists()
+
+
+@pytest.mark.parametrize(("finding_id", "remedy", "status"), [("x", "scale", 404), ("\0", "", 404), (None, "x", 409)])
+def test_an_unknown_finding_or_remedy_is_named(asker, finding, finding_id, remedy, status):
+    with pytest.raises(Denied) as denial:
+        planning.offer_of(asker.user, finding_id or finding.pk, remedy)
+
+    assert denial.value.status_code == status
+
+
+def test_a_bulk_plan_holds_each_write_once_and_no_more_than_fit(asker, monkeypatch):
+    monkeypatch.setattr(planning, "MOST_STEPS", 3)
+    cluster = rows.cluster()
+    members = []
+    for n in range(5):
+        why = rows.cause(rows.bucket(f"b{n}"))
+        scale, strip = rows.remedies(why)
+        members.append(rows.finding(cluster, why.at, remedies=(scale, replace(strip, id=f"strip{n}"))))
+    incident = rows.incident(*members)
+
+    scaling = planning.plan_incident(asker, incident.pk, "scale-up-controller", Wish())
+    stripping = planning.plan_incident(asker, incident.pk, "remove-finalizer", Wish("retired"))
+
+    assert (scaling.steps.count(), stripping.steps.count(), stripping.left_out) == (1, 3, 2)
+    with pytest.raises(Denied, match="It offers: scale-up-controller, remove-finalizer"):
+        planning.plan_incident(asker, incident.pk, "delete-leftover", Wish("retired"))
+
+
+def test_an_unused_approval_lapses_and_then_the_plan_does(asker, finding):
+    plan = plan_in("ready", "pending", asker, finding, approved=rows.ago(minutes=16))
+    tasks.advance(plan.pk)
+    assert Plan.objects.get().state == "needs-approval"
+
+    Plan.objects.update(created=rows.ago(hours=25), due=timezone.now())
+    tasks.advance(plan.pk)
+    assert (Plan.objects.get().state, Plan.objects.get().due) == ("expired", None)
+
+
+def test_a_write_that_waited_long_for_a_worker_is_not_made(asker, finding):
+    plan = plan_in("applying", "pending", asker, finding, applied=rows.ago(hours=3), start_by=rows.ago(hours=2))
+
+    tasks.advance(plan.pk)
+
+    assert Plan.objects.get().state == "refused"
+    assert "in time" in Step.objects.get().outcome
+
+
+def test_an_object_is_called_gone_only_by_a_fresh_inventory(asker, finding):
+    plan = plan_in("applied", "applied", asker, finding, applied=timezone.now())
+    rows.item(finding.cluster, finding.diagnosis.object)
+    tasks.look(plan.pk)
+    assert Plan.objects.get().state == "applied"
+
+    Step.objects.update(written=timezone.now() - timedelta(minutes=1))
+    tasks.look(plan.pk)
+    assert (Plan.objects.get().state, Step.objects.get().blocker.code) == ("blocked", "controller-down")
+
+    Item.objects.all().delete()
+    Cluster.objects.update(error="no answer")
+    tasks.look(plan.pk)
+    assert Plan.objects.get().state == "blocked"
+
+    Cluster.objects.update(error="")
+    tasks.advance(plan.pk)
+    assert (Plan.objects.get().state, Plan.objects.get().due) == ("gone", None)
+
+
+def test_an_idle_sweep_is_one_query(django_assert_num_queries):
+    with django_assert_num_queries(1):
+        tasks.sweep()
+
+
+@pytest.mark.parametrize("state", Plan.State.values)
+def test_names_and_reasons_stay_text_on_every_page(asker, finding, state):
+    plan, browser = plan_in(state, "pending", asker, finding), Client()
+    browser.force_login(asker.user, "django.contrib.auth.backends.ModelBackend")
+
+    for url in (reverse("plan", args=[plan.pk]), reverse("approvals") + "?show=all"):
+        page = browser.get(url).text
+        assert "&lt;img src=x" in page
+        assert HOSTILE not in page
