@@ -71,20 +71,20 @@ def gone(held: Held, *traces: Evidence) -> Hold:
 
 
 @remembered
-def _loose_pod(sight: Sight, account: rights.Account) -> Ref | None:
-    """A Job's pod, or a bare one, that runs under the account."""
+def _loose_pod(sight: Sight, account: rights.Account, prefix: str) -> Ref | None:
+    """A Job's pod, a bare one, or one that its workload orphaned, that runs under the account."""
     pods = sight.details(kinds.POD, account[0], fields=f"spec.serviceAccountName={account[1]}") or ()
     mine = (pod for pod in pods if is_ready(pod) and text(pod, "spec", "serviceAccountName") == account[1])
-    return min((ref_of(pod, kinds.POD) for pod in mine), key=lambda ref: ref.name, default=None)
+    refs = (ref_of(pod, kinds.POD) for pod in mine)
+    return min((ref for ref in refs if ref.name.startswith(prefix)), key=lambda ref: ref.name, default=None)
 
 
 @remembered
 def _loose_lease(sight: Sight, finalizer: str) -> Lease | None:
     """One that is named after the finalizer, and that no present workload holds."""
     wanted = likeness.tokens(finalizer)
-    alike = [
-        it for it in leases(sight) if likeness.tokens(it.ref.name) & wanted and not it.ref.name.startswith("kube-")
-    ]
+    others = (it for it in leases(sight) if not it.ref.name.startswith("kube-"))
+    alike = [it for it in others if likeness.mostly_shared(wanted, likeness.tokens(it.ref.name))]
     present = [it for it in candidates(sight) if it.workload and not it.gone] if alike else []
     loose = (lease for lease in alike if not any(lease.held_by(None, it.name) for it in present))
     return max(loose, key=lambda lease: lease.renewed, default=None)
@@ -93,7 +93,8 @@ def _loose_lease(sight: Sight, finalizer: str) -> Lease | None:
 def signs_of_life(held: Held) -> list[Evidence]:
     """That something runs, although no workload was found."""
     sight, candidate, found = held.sight, held.attribution.candidate, []
-    if candidate and not candidate.workload and (pod := _loose_pod(sight, candidate.account)):
+    prefix = f"{candidate.name}-" if candidate and candidate.workload else ""
+    if candidate and (pod := _loose_pod(sight, candidate.account, prefix)):
         found.append(
             Evidence(f"{words.placed(pod)} runs under the account that may update it.", None, on("get", pod), pod)
         )
@@ -119,7 +120,8 @@ def untraced(held: Held) -> Hold:
 
 def can_prove_gone(held: Held) -> bool:
     candidate = held.attribution.candidate
-    return sees_workloads(held.sight, candidate.namespace if candidate else None)
+    home = candidate.namespace if candidate else None
+    return sees_workloads(held.sight, home) and held.sight.sees(kinds.POD, home)
 
 
 def _traces(held: Held) -> Iterator[Evidence]:

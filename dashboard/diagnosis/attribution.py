@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
@@ -52,6 +52,8 @@ Clues = Iterator[tuple[Candidate, Clue]]
 
 @remembered
 def attribute(sight: Sight, question: Question) -> Attribution:
+    if sight.before:
+        return _carried_over(sight, attribute(sight.before, question))
     entry = sight.catalog.lookup(question.finalizer, question.kind) if question.finalizer else None
     if entry and entry.workload:
         return _as_configured(sight, entry.workload)
@@ -75,6 +77,16 @@ def attribute(sight: Sight, question: Question) -> Attribution:
     solid = any(clue.weight >= ENOUGH for clue in clues) or (scores[best] > ENOUGH and "rights" in gathered[best])
     confidence = Confidence.LIKELY if solid and not close else Confidence.GUESS
     return Attribution(best, confidence, tuple(clue.evidence for clue in clues if clue.evidence))
+
+
+def _carried_over(sight: Sight, real: Attribution) -> Attribution:
+    """An imagined deletion must not move the blame to a survivor."""
+    now = {it.workload.uid: it for it in candidates(sight) if it.workload}
+
+    def same(candidate: Candidate) -> Candidate:
+        return now.get(candidate.workload.uid, candidate) if candidate.workload else candidate
+
+    return replace(real, candidate=real.candidate and same(real.candidate), rivals=tuple(map(same, real.rivals)))
 
 
 def _as_configured(sight: Sight, workload: str) -> Attribution:
@@ -188,7 +200,8 @@ def _from_names(sight: Sight, question: Question) -> list[tuple[Candidate, Clue]
     telling = frozenset() if entry and entry.runs == "shared" else likeness.tokens(question.finalizer)
     for candidate, shared in _having_any(sight, telling).items():
         said = Evidence(f"Its name or image shares {words.coded(shared)} with the finalizer.")
-        found.append((candidate, Clue("finalizer", 2 + 0.25 * min(len(shared) - 1, 3), said)))
+        weight = 2 if likeness.mostly_shared(telling, candidate.tokens) else 1.25
+        found.append((candidate, Clue("finalizer", weight + 0.25 * min(len(shared) - 1, 3), said)))
     # A guest's controller has nothing to do with the kind's name.
     if not _is_a_guest(sight, *question[:3]):
         found += [(candidate, Clue("group", 1)) for candidate in _having_any(sight, _group_tokens(question.kind))]

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import datetime, timedelta
+
+import msgspec
 
 from dashboard.diagnosis import objects
 from dashboard.diagnosis.kubectl import events, show
@@ -31,7 +34,7 @@ _STATUS_FIELDS = (("error", "message"), ("detachError", "message"), ("failureMes
 def _warnings(sight: Sight, namespace: str | None) -> dict[str, list[Json]] | None:
     """A cluster-scoped object's events are in whichever namespace their writer chose."""
     found = sight.details(
-        kinds.EVENT, namespace, fields="type=Warning" + ("" if namespace else ",involvedObject.namespace=")
+        kinds.EVENT, namespace, fields="type!=Normal" + ("" if namespace else ",involvedObject.namespace=")
     )
     if found is None:
         return None
@@ -73,7 +76,7 @@ def _in_status(record: Record, whole: Json) -> Iterator[Evidence]:
         changed = objects.moment(condition, "lastTransitionTime")
         # A deletion raises the generation. A condition that was already bad keeps its old transition time.
         current = condition.get("observedGeneration", -1) == whole["metadata"].get("generation")
-        since = changed is not None and changed + SKEW >= (record.requested or record.created)
+        since = changed is None or changed + SKEW >= (record.requested or record.created)
         if bad and said and (current or since or _DELETION.search(f"{name} {said}")):
             yield Evidence(f"Condition {name}={status}, {said}", changed, show(record.ref))
     for path in _STATUS_FIELDS:
@@ -82,6 +85,21 @@ def _in_status(record: Record, whole: Json) -> Iterator[Evidence]:
     message = objects.text(whole, "status", "message")
     if _FAILURE.search(message) and _DELETION.search(f"{objects.text(whole, 'status', 'phase')} {message}"):
         yield Evidence(f"status.message: {objects.quote(message)}", None, show(record.ref))
+
+
+def _from_kopf(record: Record, whole: Json) -> Iterator[Evidence]:
+    """Kopf posts no event for a failing handler. It keeps its progress in an annotation or, in old versions, in status."""
+    annotations = objects.dig(whole, "metadata", "annotations") or {}
+    progress = objects.dig(whole, "status", "kopf", "progress")
+    handlers = dict(progress) if isinstance(progress, dict) else {}
+    for key, value in annotations.items():
+        if value.startswith("{") and '"purpose"' in value:
+            with suppress(msgspec.DecodeError):
+                handlers[key] = msgspec.json.decode(value)
+    for key, state in sorted(handlers.items()):
+        said = objects.quote(objects.text(state, "message"))
+        if said and objects.text(state, "purpose") == "delete" and not state.get("success"):
+            yield Evidence(f"Handler `{key}` failed: {said}", None, show(record.ref))
 
 
 def whole_if_telling(sight: Sight, record: Record) -> Json:
@@ -98,5 +116,6 @@ def complaints(sight: Sight, record: Record) -> list[Evidence]:
         sight.doubt("What controllers say in events: Limbo may not read them.")
     # These kinds' conditions are Kubernetes' own account of them, and not a finalizer's controller's.
     own_status = record.key in (kinds.POD, kinds.NODE, kinds.NAMESPACE, kinds.CRD, *kinds.WORKLOADS)
-    stated = [] if own_status else list(_in_status(record, whole_if_telling(sight, record)))
+    whole = whole_if_telling(sight, record)
+    stated = [*_from_kopf(record, whole), *(() if own_status else _in_status(record, whole))]
     return [*(warned or ()), *stated[:MOST]]

@@ -29,8 +29,8 @@ MOST_CAUSES = 25
 class Engine:
     """It reads nothing twice, and so sees one moment, until its `sight` is advanced."""
 
-    def __init__(self, cluster: Cluster, config: Config) -> None:
-        self.sight = Sight(cluster, config)
+    def __init__(self, cluster: Cluster, config: Config, before: Sight | None = None) -> None:
+        self.sight = Sight(cluster, config, before)
         self.catalog = self.sight.catalog
 
     def everything(self, namespace: str | None = None) -> list[Diagnosis]:

@@ -34,6 +34,11 @@ def tokens(name: str) -> frozenset[str]:
     return frozenset(word.removesuffix("s") if len(word) > 3 else word for word in telling)
 
 
+def mostly_shared(wanted: frozenset[str], offered: frozenset[str]) -> bool:
+    """One word in common out of many is chance."""
+    return bool(wanted) and 2 * len(wanted & offered) >= len(wanted)
+
+
 def image_name(image: str) -> str:
     return image.partition("@")[0].rpartition("/")[2].partition(":")[0]
 

@@ -86,26 +86,33 @@ def _held_by(sight: Sight, record: Record, finalizer: str) -> Iterator[Note]:
 
 def _is_an_echo(hold: Hold) -> bool:
     """A controller that complains only of the refusal that is already a cause."""
-    said = [it.text for it in hold.cause.evidence if it.text.startswith(("Warning event", "Condition", "status."))]
+    said = [
+        it.text
+        for it in hold.cause.evidence
+        if it.text.startswith(("Warning event", "Condition", "status.", "Handler"))
+    ]
     return hold.cause.code is Code.CLEANUP_FAILING and all(any(echo in text for echo in _ECHOES) for text in said)
 
 
+def _behind_a_blocker(blocker: Hold, holds: list[Hold]) -> list[Hold]:
+    """No write gets through, which explains a controller's silence and rules out removing its finalizer."""
+    refused = remedies.WRITE_BLOCKERS[blocker.cause.code]
+    kept, wanted = [], None
+    for hold in (it for it in holds if it is not blocker):
+        removal = hold.removal and replace(hold.removal, refused=refused, overridable=False)
+        if hold.cause.code in (Code.CONTROLLER_SILENT, Code.UNEXPLAINED) or _is_an_echo(hold):
+            wanted = wanted or removal
+        else:
+            kept.append(replace(hold, removal=removal))
+    return [replace(blocker, removal=wanted), *kept]
+
+
 def _without_symptoms(record: Record, holds: list[Hold]) -> list[Hold]:
-    blocker = next((it.cause.code for it in holds if it.cause.code in remedies.WRITE_BLOCKERS), None)
-    if blocker:
-        holds = [
-            it
-            for it in holds
-            if it.cause.code not in (Code.CONTROLLER_SILENT, Code.UNEXPLAINED) and not _is_an_echo(it)
-        ]
+    if blocker := next((it for it in holds if it.cause.code in remedies.WRITE_BLOCKERS), None):
+        holds = _behind_a_blocker(blocker, holds)
     elif pods.is_stopping(record):
         # A controller that waits for a pod to stop is right to.
         holds = [it for it in holds if it.cause.code is not Code.CONTROLLER_SILENT]
-    if blocker:
-        refused = remedies.WRITE_BLOCKERS[blocker]
-        holds = [
-            replace(it, removal=it.removal and replace(it.removal, refused=refused, overridable=False)) for it in holds
-        ]
     # Several finalizers of one volume all wait for its claim.
     distinct: dict[object, Hold] = {}
     for hold in holds:

@@ -55,10 +55,12 @@ class Trace:
 
 
 class Sight:
-    def __init__(self, cluster: Cluster, config: Config) -> None:
-        self.cluster, self.config = cluster, config
+    """`before` is the real cluster, when this is a sight of one that is only imagined."""
+
+    def __init__(self, cluster: Cluster, config: Config, before: Sight | None = None) -> None:
+        self.cluster, self.config, self.before = cluster, config, before
         self.now = cluster.now
-        self.catalog = Catalog(config.catalog)
+        self.catalog: Catalog = before.catalog if before else Catalog(config.catalog)
         self.trace = Trace()
         self._memo: dict[Hashable, tuple[Any, Trace]] = {}
         self._named: Counter[tuple[Kind, str | None]] = Counter()
@@ -206,6 +208,7 @@ class Sight:
     def dry_run(self, like: Hashable, record: Record, finalizer: str | None) -> DryRun | None:
         """One try stands for all the writes that are `like` it."""
         of = (record.key, kinds.NAMESPACE, kinds.ENDPOINT_SLICE, *_ADMISSION)
+        like = record.uid if self.before else like  # no refusal has yet singled one out
         # Wrapped, since not being allowed to try is no failure to be retried.
         return self._read(("dry run", like, finalizer), of, lambda: [self.cluster.dry_run(record, finalizer)])[0]
 

@@ -1,0 +1,180 @@
+"""A cluster in memory, for what is pure logic."""
+
+from datetime import UTC, datetime, timedelta
+from itertools import count
+
+from msgspec.structs import replace
+
+from dashboard.cli.index import Index
+from dashboard.config.schema import Config
+from dashboard.diagnosis.engine import Engine
+from watcher import kinds
+from watcher.records import Binding, BlindSpot, Gone, Kind, Owner, Record, Resource, Role, Rule, Subject, Workload
+
+NOW = datetime(2030, 1, 1, 12, tzinfo=UTC)
+CONFIG = Config(stuck_after=timedelta(minutes=5))
+BUCKET = Kind("storage.example.com", "Bucket")
+CLEANUP = "storage.example.com/cleanup"
+CLUSTER_SCOPED = {
+    *(kinds.NAMESPACE, kinds.NODE, kinds.VOLUME, kinds.ATTACHMENT, kinds.CLUSTER_ROLE, kinds.CLUSTER_ROLE_BINDING),
+    *(
+        kinds.CRD,
+        kinds.API_SERVICE,
+        kinds.MUTATING_WEBHOOKS,
+        kinds.VALIDATING_WEBHOOKS,
+        kinds.POLICY,
+        kinds.POLICY_BINDING,
+    ),
+}
+
+
+def ago(**span):
+    return NOW - timedelta(**span)
+
+
+def owner_link(owner, blocks=True):
+    return Owner(owner.api_version, owner.kind, owner.name, owner.uid, True, blocks)
+
+
+def _field(obj, path):
+    for key in path.split("."):
+        obj = obj.get(key, {}) if isinstance(obj, dict) else {}
+    return obj or ""
+
+
+def _selected(obj, labels, fields):
+    have = obj["metadata"].get("labels", {})
+    if any(have.get(term.partition("=")[0]) != term.partition("=")[2] for term in filter(None, labels.split(","))):
+        return False
+    terms = (term.partition("=") for term in filter(None, fields.split(",")))
+    return all((_field(obj, key.rstrip("!")) == value) != key.endswith("!") for key, _, value in terms)
+
+
+class FakeCluster:
+    name = "fake"
+
+    def __init__(self):
+        self.now, self.live, self.past, self.whole = NOW, {}, [], {}
+        self.hidden, self.failing, self.rights, self.answer = set(), [], None, None
+        self.served, self.requests, self._uids, self._index = {}, 0, count(1), None
+        for kind in (*(it for it in vars(kinds).values() if isinstance(it, Kind)), BUCKET):
+            self.serve(kind, kind not in CLUSTER_SCOPED)
+        lease = {"holderIdentity": "a", "leaseDurationSeconds": 10**7, "renewTime": NOW.isoformat()}
+        self.add(kinds.LEASE, "kube-controller-manager", "kube-system", spec=lease)
+
+    def serve(self, kind, namespaced=True, other_versions=()):
+        verbs = ("list", "watch", "delete")
+        self.served[kind] = Resource(
+            kind.group, "v1", kind.kind, f"{kind.kind.lower()}s", namespaced, verbs, (), other_versions
+        )
+
+    def add(self, kind, name, namespace=None, *, spec=None, status=None, top=None, **fields):
+        if namespace and not self.records(kinds.NAMESPACE, name=namespace):
+            self.add(kinds.NAMESPACE, namespace, spec={"finalizers": ["kubernetes"]})
+        api_version, uid = f"{kind.group}/v1".lstrip("/"), f"uid-{next(self._uids)}"
+        record = Record(uid, api_version, kind.kind, name, fields.pop("created", ago(days=1)), namespace, **fields)
+        meta = {"name": name, "namespace": namespace, "uid": uid, "labels": record.labels}
+        self.whole[uid] = (kind, {"metadata": meta, "spec": spec or {}, "status": status or {}, **(top or {})})
+        return record if kind in kinds.UNFOLLOWED else self.put(record)
+
+    def put(self, record):
+        self.live[record.uid] = record
+        if record.key == kinds.NAMESPACE or self._index is None or len(self.live) < 500:
+            self._index = None
+        return record
+
+    def change(self, record, **fields):
+        return self.put(replace(self.live[record.uid], **fields))
+
+    def delete(self, record, when=None, **fields):
+        return self.change(record, deletion=when or ago(hours=1), **fields)
+
+    def remove(self, record, at=None, remembered=True):
+        last, self._index = self.live.pop(record.uid), None
+        del self.whole[record.uid]
+        if remembered:
+            self.past.append(Gone(last, at or ago(minutes=30), True, last.finalizers))
+
+    def namespace(self, name):
+        return self.records(kinds.NAMESPACE, name=name)[0]
+
+    def operator(self, name="storage", home="operators", ready=True, replicas=1, rule=None, account=None, **fields):
+        account, labels = account or name, {"app": name}
+        if not self.records(kinds.SERVICE_ACCOUNT, namespace=home, name=account):
+            self.add(kinds.SERVICE_ACCOUNT, account, home)
+            rule = rule or Rule((BUCKET.group,), ("buckets",), ("update", "watch"))
+            self.add(kinds.CLUSTER_ROLE, account, detail=Role((rule,)))
+            binding = Binding("ClusterRole", account, (Subject("ServiceAccount", account, home),))
+            self.add(kinds.CLUSTER_ROLE_BINDING, account, detail=binding)
+        if ready and replicas:
+            up = {"type": "Ready", "status": "True", "lastTransitionTime": ago(days=1).isoformat()}
+            self.add(kinds.POD, f"{name}-1-a", home, labels=labels, status={"conditions": [up]})
+        detail = Workload(account, replicas, ("image:1",), labels)
+        return self.add(kinds.DEPLOYMENT, name, home, detail=detail, spec={"replicas": replicas}, **fields)
+
+    def bucket(self, name="main", namespace="shop", finalizer=CLEANUP, **fields):
+        fields = {"finalizers": (finalizer,), "deletion": ago(hours=1)} | fields
+        return self.add(BUCKET, name, namespace, **fields)
+
+    def engine(self, config=CONFIG):
+        self._index = None
+        return Engine(self, config)
+
+    def diagnose(self, record, config=CONFIG):
+        return self.engine(config).diagnose(self.live[record.uid])
+
+    def codes(self, record):
+        found = self.diagnose(record)
+        return [cause.code for cause in found.causes] if found else None
+
+    @property
+    def index(self):
+        if self._index is None:
+            by_kind = {}
+            for record in self.live.values():
+                if record.key not in self.hidden:
+                    by_kind.setdefault(record.key, []).append(record)
+            self._index = Index(by_kind)
+        return self._index
+
+    def resources(self):
+        return self.served
+
+    def blind_spots(self):
+        return [*(BlindSpot(*kind, str(kind), "forbidden") for kind in self.hidden), *self.failing]
+
+    def sees(self, kind, namespace=None):
+        return kind in self.served and kind not in self.hidden
+
+    def records(self, kind=None, **filters):
+        return self.index.find(kind, **filters)
+
+    def deleting(self):
+        return self.index.deleting
+
+    def suspects(self):
+        return list(self.index)
+
+    def gone(self, kind=None, **filters):
+        by_uid = {it.record.uid: it for it in self.past if kind in (None, it.record.key)}
+        return [by_uid[it.uid] for it in Index({None: [it.record for it in by_uid.values()]}).find(**filters)]
+
+    def last_scaled(self, uid):
+        return None
+
+    def details(self, kind, namespace=None, *, labels="", fields=""):
+        self.requests += 1
+        if kind in self.hidden or kind == kinds.SECRET:
+            return None
+        found = (
+            obj for of, obj in self.whole.values() if of == kind and namespace in (None, obj["metadata"]["namespace"])
+        )
+        return [obj for obj in found if _selected(obj, labels, fields)]
+
+    def allowed(self, access):
+        self.requests += 1
+        return self.rights
+
+    def dry_run(self, record, finalizer):
+        self.requests += 1
+        return self.answer

@@ -1,0 +1,186 @@
+"""Chains, waiting, leftovers' look-alikes, and what a diagnosis costs."""
+
+from datetime import timedelta
+
+import pytest
+
+from tests.diagnosis.fake import BUCKET, NOW, ago, owner_link
+from watcher import kinds
+from watcher.records import KAPP_APP, KAPP_IDENTITY, BlindSpot, Kind, Owner, Workload
+
+FOREGROUND = {"finalizers": ("foregroundDeletion",), "deletion": ago(hours=1)}
+GHOST = Owner("ghosts.example.com/v1", "Ghost", "boo", "uid-ghost")
+
+
+def test_ten_thousand_siblings_are_one_edge_one_cause_and_a_few_requests(cluster):
+    cluster.operator(replicas=0)
+    for n in range(10_000):
+        cluster.bucket(f"b{n}")
+    found = cluster.diagnose(cluster.delete(cluster.namespace("shop")))
+    assert [(edge.why, edge.count) for edge in found.chain] == [("contains", 10_000), ("finalized by", 1)]
+    assert [(cause.code, cause.count) for cause in found.causes] == [("controller-down", 10_000)]
+    assert cluster.requests < 25
+
+
+def test_the_odd_one_among_many_siblings_is_still_found(cluster):
+    cluster.operator(replicas=0)
+    for n in range(200):
+        cluster.bucket(f"b{n}")
+    odd = cluster.bucket("z", annotations={"a.io/paused": ""})
+    found = cluster.diagnose(cluster.delete(cluster.namespace("shop")))
+    assert [(cause.code, cause.count) for cause in found.causes] == [("paused", 1), ("controller-down", 200)]
+    assert odd.ref in [edge.target for edge in found.chain]
+
+
+def test_a_chain_deeper_than_the_stack_ends_at_its_cause(cluster):
+    top = owner = cluster.add(kinds.CONFIG_MAP, "top", "shop", **FOREGROUND)
+    for n in range(1100):
+        owner = cluster.add(kinds.CONFIG_MAP, f"c{n}", "shop", owners=(owner_link(owner),), **FOREGROUND)
+    last = cluster.bucket(owners=(owner_link(owner),))
+    found = cluster.diagnose(top)
+    assert [cause.at for cause in found.causes] == [last.ref] == [found.chain[-1].target]
+
+
+def test_a_dependent_that_does_not_block_holds_nobody(cluster):
+    owner = cluster.add(kinds.CONFIG_MAP, "owner", "shop", **FOREGROUND)
+    cluster.bucket(owners=(owner_link(owner, blocks=False),))
+    assert cluster.codes(owner) == ["unexplained"]
+
+
+def test_an_owner_that_the_collector_is_merely_slow_to_reach_is_not_stuck(cluster):
+    cluster.now += timedelta(seconds=40)
+    owner = cluster.add(
+        kinds.CONFIG_MAP, "a", "shop", annotations={"kube-limbo/stuck-after": "1s"}, **FOREGROUND | {"deletion": NOW}
+    )
+    cluster.add(BUCKET, "b", "shop", owners=(owner_link(owner),))
+    assert cluster.diagnose(owner).state == "deleting"
+
+
+def test_a_namespace_that_was_just_cured_is_finishing_and_not_unexplained(cluster):
+    space = cluster.delete(cluster.add(kinds.NAMESPACE, "shop", spec={"finalizers": ["kubernetes"]}))
+    states = [cluster.engine().trace(space, cleared)[0].state for cleared in (ago(seconds=10), ago(minutes=10))]
+    assert states == ["deleting", "stuck"]
+
+
+def test_while_a_pod_remains_the_rest_of_a_namespace_is_not_blamed(cluster):
+    cluster.operator(replicas=0)
+    cluster.bucket(deletion=None)
+    deadline = NOW + timedelta(days=6)
+    cluster.add(kinds.POD, "rabbit", "shop", deletion=deadline, grace=7 * 86400)
+    found = cluster.diagnose(cluster.delete(cluster.namespace("shop"), ago(days=1)))
+    assert (found.state, found.waiting_until, found.causes) == ("deleting", deadline, ())
+
+
+def test_a_grace_period_does_not_hide_a_cause_beside_it(cluster):
+    cluster.operator(replicas=0)
+    cluster.bucket()
+    cluster.add(kinds.POD, "rabbit", "shop", deletion=NOW + timedelta(days=6), grace=7 * 86400)
+    assert cluster.codes(cluster.delete(cluster.namespace("shop"))) == ["controller-down"]
+
+
+def test_a_pod_on_a_lost_node_is_not_stuck_before_its_deadline(cluster):
+    cluster.add(kinds.NODE, "n", status={"conditions": [{"type": "Ready", "status": "Unknown"}]})
+    pod = cluster.add(kinds.POD, "p", "shop", spec={"nodeName": "n"}, deletion=NOW + timedelta(hours=1), grace=7200)
+    assert cluster.diagnose(pod).state == "deleting"
+
+
+def test_a_pod_that_was_never_scheduled_uses_no_claim(cluster):
+    cluster.add(kinds.POD, "p", "shop", spec={"volumes": [{"name": "d", "persistentVolumeClaim": {"claimName": "c"}}]})
+    claim = cluster.add(kinds.CLAIM, "c", "shop", finalizers=("kubernetes.io/pvc-protection",), deletion=ago(hours=1))
+    found = cluster.diagnose(claim)
+    assert [cause.code for cause in found.causes] == ["unexplained"]
+    assert all(it.refused and not it.overridable for it in found.remedies if it.action == "remove-finalizer")
+
+
+def test_a_farewell_job_is_no_recreate_loop(cluster):
+    owner = cluster.add(BUCKET, "b", "shop", **FOREGROUND | {"deletion": ago(seconds=60)})
+    cluster.add(kinds.POD, "farewell", "shop", owners=(owner_link(owner),), created=ago(seconds=57))
+    assert cluster.codes(owner) == []
+
+
+def test_children_that_were_born_late_long_ago_are_no_recreate_loop(cluster):
+    owner = cluster.add(kinds.CONFIG_MAP, "owner", "shop", **FOREGROUND)
+    for name in "ab":
+        cluster.bucket(name, owners=(owner_link(owner),), created=ago(minutes=58), deletion=ago(minutes=57))
+    assert cluster.codes(owner) == ["controller-unknown"]
+
+
+@pytest.mark.parametrize(("workload", "action"), [(True, "manual"), (False, "delete-apiservice")])
+def test_an_apiservice_is_offered_for_deletion_only_if_its_backend_is_gone(cluster, workload, action):
+    cluster.add(kinds.SERVICE, "metrics", "shop", spec={"selector": {"app": "metrics"}})
+    if workload:
+        cluster.add(kinds.DEPLOYMENT, "metrics", "shop", detail=Workload("a", 0, (), {"app": "metrics"}))
+    down = {"conditions": [{"type": "Available", "status": "False", "reason": "MissingEndpoints"}]}
+    cluster.add(kinds.API_SERVICE, "v1.m.io", spec={"service": {"namespace": "shop", "name": "metrics"}}, status=down)
+    found = cluster.diagnose(cluster.delete(cluster.add(kinds.NAMESPACE, "x", spec={"finalizers": ["kubernetes"]})))
+    assert found.remedies[0].action == action
+
+
+@pytest.mark.parametrize(("stored", "codes"), [("v1beta1", ["conversion-failing"]), ("v1", ["controller-silent"])])
+def test_a_dead_conversion_webhook_is_blamed_only_if_a_conversion_is_needed(cluster, stored, codes):
+    cluster.operator()
+    cluster.serve(BUCKET, other_versions=("v1beta1",))
+    hook = {"strategy": "Webhook", "webhook": {"clientConfig": {"service": {"namespace": "a", "name": "b"}}}}
+    versions = [{"name": name, "served": True, "storage": name == stored} for name in ("v1beta1", "v1")]
+    cluster.add(kinds.CRD, cluster.served[BUCKET].name, spec={"conversion": hook, "versions": versions})
+    assert cluster.codes(cluster.bucket()) == codes
+
+
+def test_a_leftover_is_not_one_before_its_threshold_and_says_when_to_look_again(cluster):
+    child = cluster.add(kinds.CONFIG_MAP, "c", "shop", owners=(GHOST,), created=ago(minutes=1))
+    found, trace = cluster.engine().trace(child)
+    assert (found, trace.due) == (None, NOW + timedelta(minutes=4))
+
+
+def test_a_dangling_reference_to_a_kind_that_exists_is_the_collectors_business(cluster):
+    child = cluster.add(kinds.CONFIG_MAP, "c", "shop", owners=(Owner("v1", "Secret", "s", "uid-none"),))
+    assert cluster.diagnose(child) is None
+
+
+def test_an_owner_in_a_version_that_is_no_longer_served_is_never_collected(cluster):
+    owner = Owner(f"{BUCKET.group}/v1alpha1", "Bucket", "b", "uid-none")
+    assert cluster.codes(cluster.add(kinds.CONFIG_MAP, "c", "shop", owners=(owner,))) == ["owner-kind-gone"]
+
+
+def test_a_kind_whose_discovery_fails_or_whose_crd_is_new_is_not_gone(cluster):
+    child = cluster.add(kinds.CONFIG_MAP, "c", "shop", owners=(GHOST,))
+    assert cluster.codes(child) == ["owner-kind-gone"]
+    cluster.failing = [BlindSpot("ghosts.example.com", "", "ghosts.example.com/v1", "503")]
+    assert cluster.codes(child) is None
+    cluster.failing = []
+    cluster.add(kinds.CRD, "ghosts.ghosts.example.com")
+    assert cluster.codes(child) is None
+
+
+@pytest.mark.parametrize("mark", [{"helm.sh/resource-policy": "keep"}, {"kube-limbo/keep": "true"}])
+def test_what_is_kept_on_purpose_is_no_leftover(cluster, mark):
+    assert cluster.codes(cluster.add(kinds.CONFIG_MAP, "c", "shop", owners=(GHOST,), annotations=mark)) is None
+
+
+def test_an_inherited_label_is_fine_while_the_app_has_anything_left(cluster):
+    label = {KAPP_APP: "1"}
+    made = [
+        cluster.add(kinds.CONFIG_MAP, name, "shop", labels=label, annotations={KAPP_IDENTITY: name}) for name in "ab"
+    ]
+    claim = cluster.add(kinds.CLAIM, "data", "shop", labels=label)
+    cluster.remove(made[0])
+    assert cluster.codes(claim) is None
+    cluster.remove(made[1])
+    assert cluster.codes(claim) == ["never-deleted"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "owns", "hidden", "risk"),
+    [
+        (kinds.CONFIG_MAP, False, set(), "medium"),
+        (kinds.CLAIM, False, set(), "high"),
+        (kinds.CONFIG_MAP, True, set(), "high"),
+        (kinds.CONFIG_MAP, False, {Kind("", "Secret")}, "high"),
+    ],
+)
+def test_deleting_a_leftover_is_high_risk_if_it_may_take_data_along(cluster, kind, owns, hidden, risk):
+    child = cluster.add(kind, "c", "shop", owners=(GHOST,))
+    if owns:
+        cluster.add(kinds.SECRET, "s", "shop", owners=(owner_link(child),))
+    cluster.hidden = hidden
+    assert cluster.diagnose(child).remedies[0].risk == risk

@@ -1,0 +1,180 @@
+"""What must hold on any cluster at all."""
+
+import random
+from datetime import timedelta
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from dashboard.diagnosis.sight import ANY_KIND
+from dashboard.diagnosis.types import LEFTOVERS, Code
+from tests.diagnosis.fake import BUCKET, CLEANUP, NOW, FakeCluster, ago, owner_link
+from watcher import kinds
+from watcher.records import KAPP_APP, KAPP_IDENTITY, SDK_OWNER, SDK_OWNER_KIND, Owner
+
+KINDS = (BUCKET, kinds.CONFIG_MAP, kinds.POD, kinds.CLAIM, kinds.CLUSTER_ROLE)
+FINALIZERS = ("foregroundDeletion", "foregroundDeletion", "orphan", CLEANUP, "kubernetes.io/pvc-protection", "x.io/y")
+HIDEABLE = (
+    *KINDS,
+    kinds.NAMESPACE,
+    kinds.DEPLOYMENT,
+    kinds.CLUSTER_ROLE_BINDING,
+    kinds.CRD,
+    kinds.NODE,
+    kinds.SERVICE_ACCOUNT,
+)
+ABSENCES = {
+    *LEFTOVERS,
+    Code.NAMESPACE_GONE,
+    Code.CONTROLLER_GONE,
+    Code.SELF_DEADLOCK,
+    Code.NODE_LOST,
+    Code.CONTROLLER_DOWN,
+    Code.CONTROLLER_FORBIDDEN,
+}
+
+seeded = settings(derandomize=True, max_examples=150, deadline=None, database=None)
+seeds = st.integers(0, 2**32)
+
+
+def marks(dice):
+    return dice.choice(
+        [
+            {},
+            {},
+            {"annotations": {SDK_OWNER: f"a/o{dice.randrange(12)}", SDK_OWNER_KIND: str(BUCKET)}},
+            {"labels": {KAPP_APP: "1"}},
+            {"labels": {KAPP_APP: "1"}, "annotations": {KAPP_IDENTITY: "x"}},
+        ]
+    )
+
+
+def world(seed):
+    """Owner references are random, so there are cycles, self-owners and references across scopes."""
+    dice, cluster = random.Random(seed), FakeCluster()
+    cluster.add(kinds.NODE, "n", status={"conditions": [{"type": "Ready", "status": dice.choice(["True", "Unknown"])}]})
+    workload = cluster.operator(
+        home=dice.choice(["a", "operators"]), ready=dice.random() < 0.5, replicas=dice.randrange(2)
+    )
+    objects = []
+    for n in range(dice.randrange(1, 13)):
+        kind = dice.choice(KINDS)
+        spec = {
+            "nodeName": "n",
+            "volumes": [{"name": "v", "persistentVolumeClaim": {"claimName": f"o{dice.randrange(12)}"}}],
+        }
+        home = None if kind == kinds.CLUSTER_ROLE else dice.choice("ab")
+        born = dice.choice([ago(days=1), ago(days=1), ago(seconds=30)])
+        objects.append(cluster.add(kind, f"o{n}", home, spec=spec, created=born, **marks(dice)))
+    links = [*map(owner_link, objects), Owner("ghosts.example.com/v1", "Ghost", "boo", "uid-ghost")]
+    for record in objects:
+        cluster.change(record, owners=tuple(dict.fromkeys(dice.choices(links, k=dice.randrange(3)))))
+        if dice.random() < 0.6:
+            held = tuple(dict.fromkeys(dice.choices(FINALIZERS, k=dice.randrange(3))))
+            grace = dice.choice([0, 30]) if record.key == kinds.POD else 0
+            when = (
+                NOW + timedelta(seconds=20)
+                if grace and dice.random() < 0.5
+                else dice.choice([ago(hours=1), ago(seconds=9)])
+            )
+            cluster.delete(record, when, finalizers=held, grace=grace)
+    for space in cluster.records(kinds.NAMESPACE):
+        if space.name in "ab" and dice.random() < 0.4:
+            cluster.delete(space)
+    for record in (workload, *objects, *cluster.records(kinds.NAMESPACE, name="b")):
+        if dice.random() < 0.2:
+            cluster.remove(record, remembered=dice.random() < 0.7)
+    return cluster
+
+
+@seeded
+@given(seeds)
+def test_diagnosis_ends_and_every_flagged_finding_has_a_cause_on_its_chain_and_one_usable_remedy(seed):
+    cluster = world(seed)
+    findings = cluster.engine().everything()
+    assert {it.uid for it in cluster.deleting()} <= {it.object.uid for it in findings}
+    for found in (it for it in findings if it.state != "deleting"):
+        reached = {found.object, *(edge.target for edge in found.chain)}
+        assert found.causes
+        assert all(cause.at in reached and cause.evidence for cause in found.causes)
+        assert [it.refused for it in found.remedies if it.recommended] == [None]
+        removable = (it for it in found.remedies if it.action == "remove-finalizer" and not it.refused)
+        assert all(it.finalizer in (CLEANUP, "x.io/y") and it.risk == "high" for it in removable)
+
+
+@seeded
+@given(seeds, st.randoms(use_true_random=False))
+def test_the_order_in_which_things_arrive_or_are_diagnosed_changes_nothing(seed, dice):
+    cluster = world(seed)
+    expected = {it.object.uid: it for it in cluster.engine().everything()}
+    cluster.live = dict(dice.sample(list(cluster.live.items()), len(cluster.live)))
+    cluster.whole = dict(dice.sample(list(cluster.whole.items()), len(cluster.whole)))
+    dice.shuffle(cluster.past)
+    engine = cluster.engine()
+    assert {uid: found for uid, it in cluster.live.items() if (found := engine.diagnose(it))} == expected
+
+
+def absences(cluster):
+    findings = cluster.engine().everything()
+    return {
+        (cause.at.uid, cause.code)
+        for it in findings
+        for cause in it.causes
+        if cause.code in ABSENCES and cause.at == it.object
+    }
+
+
+def removable(cluster):
+    return {
+        it.id
+        for found in cluster.engine().everything()
+        for it in found.remedies
+        if it.action == "remove-finalizer" and not it.refused
+    }
+
+
+@seeded
+@given(seeds, st.sets(st.sampled_from(HIDEABLE), min_size=1, max_size=3))
+def test_hiding_kinds_never_makes_it_claim_that_something_is_absent(seed, hidden):
+    cluster = world(seed)
+    claimed = absences(cluster)
+    cluster.hidden = hidden
+    # That a controller is gone is still true when what would show a deadlock is hidden.
+    truths = claimed | {(uid, Code.CONTROLLER_GONE) for uid, code in claimed if code is Code.SELF_DEADLOCK}
+    # So is that it is down, when its namespace's deletion is.
+    truths |= {
+        (uid, Code.CONTROLLER_DOWN)
+        for uid, code in truths
+        if code is Code.CONTROLLER_GONE and kinds.NAMESPACE in hidden
+    }
+    assert absences(cluster) <= truths
+
+
+@seeded
+@given(
+    seeds,
+    st.sets(st.sampled_from((*kinds.WORKLOADS, kinds.POD, *kinds.ROLES, *kinds.BINDINGS)), min_size=1, max_size=3),
+)
+def test_hiding_a_controller_never_lifts_the_refusal_to_remove_its_finalizer(seed, hidden):
+    cluster = world(seed)
+    before = removable(cluster)
+    cluster.hidden = hidden
+    assert removable(cluster) <= before
+
+
+@seeded
+@given(seeds, st.integers(0, 50), st.sampled_from([0, 25, 400]))
+def test_an_engine_that_is_told_what_changed_agrees_with_a_new_one(seed, pick, seconds):
+    cluster = world(seed)
+    engine = cluster.engine()
+    before = {uid: engine.trace(it) for uid, it in cluster.live.items()}
+    victim = list(cluster.live.values())[pick % len(cluster.live)]
+    cluster.remove(victim, NOW) if pick % 2 else cluster.delete(victim, NOW)
+    cluster.now += timedelta(seconds=seconds)
+    changed, fresh = {str(victim.key), ANY_KIND}, cluster.engine()
+    engine.sight.advance(cluster, changed)
+    for uid, record in cluster.live.items():
+        found, trace = before[uid]
+        assert engine.diagnose(record) == fresh.diagnose(record)
+        if changed.isdisjoint(trace.reads) and not (trace.due and trace.due <= cluster.now):
+            assert found == fresh.diagnose(record)

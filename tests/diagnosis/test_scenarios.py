@@ -1,0 +1,132 @@
+"""Every cause and its look-alikes on one real cluster, as the server and as `limbo scan` tell them."""
+
+import json
+from types import SimpleNamespace
+
+import pytest
+
+from dashboard.diagnosis.types import Code
+from dashboard.sandbox import props as p
+from dashboard.sandbox import scenarios
+from dashboard.sandbox.kube import Ref
+from dashboard.sandbox.scenarios.answer import Answer
+from tests.diagnosis.grading import false_alarms, faults, once_settled
+from tests.diagnosis.variants import VARIANTS
+from tests.support import until
+from tests.support.server import Limbo
+
+TOGETHER = (*scenarios.TOGETHER, *VARIANTS)
+
+
+def scan(limbo, plane):
+    printed = limbo.run("scan", f"--kubeconfig={plane.kubeconfig}", "--stuck-after=2s", "-o", "json", check=False)
+    return json.loads(printed.stdout)["items"]
+
+
+def both(limbo, plane, staged):
+    return {
+        "server": once_settled(limbo.findings, staged, history=True),
+        "scan": once_settled(lambda: scan(limbo, plane), staged, history=False, seconds=15),
+    }
+
+
+@pytest.fixture(scope="module")
+def limbo(private_plane):
+    with Limbo(private_plane, "--remediation") as limbo:
+        yield limbo
+
+
+@pytest.fixture(scope="module")
+def broken(private_plane, private_stage, limbo):
+    staged = scenarios.play(private_stage, TOGETHER)
+    return SimpleNamespace(staged=staged, findings=both(limbo, private_plane, staged))
+
+
+def told(broken, name):
+    subject = broken.staged[name][0].subject
+    return next(it for it in broken.findings["server"] if subject.matches(it["object"]))
+
+
+@pytest.mark.parametrize("teller", ["server", "scan"])
+@pytest.mark.parametrize("name", [scenario.__name__ for scenario in TOGETHER])
+def test_the_cause_culprit_and_remedy_are_right(broken, name, teller):
+    assert not faults(broken.staged[name], broken.findings[teller], history=teller == "server")
+
+
+@pytest.mark.parametrize("teller", ["server", "scan"])
+def test_nothing_else_is_flagged(broken, teller):
+    assert not false_alarms([it for answers in broken.staged.values() for it in answers], broken.findings[teller])
+
+
+def test_the_scenarios_cover_every_cause(broken):
+    staged = {answer.cause for answers in broken.staged.values() for answer in answers}
+    assert set(Code) - staged == {Code.API_UNAVAILABLE, Code.CONVERSION_FAILING}  # those two are further down
+
+
+def test_history_says_which_controller_went_and_when(broken):
+    evidence = " ".join(told(broken, "controller_uninstalled_first")["causes"][0]["evidence"])
+    assert " s after this deletion began" in evidence
+    assert "It ran `" in evidence
+    assert "Helm release `" in evidence
+
+
+def test_a_recreate_loop_says_how_many_and_how_fast(broken):
+    def summary():
+        subject = broken.staged["operator_recreates_children"][0].subject
+        return next(it["summary"] for it in broken.findings["scan"] if subject.matches(it["object"]))
+
+    assert "at least" in summary()
+    assert any(pace in told(broken, "operator_recreates_children")["summary"] for pace in ("a second", "one every"))
+
+
+def test_history_says_that_an_owner_went_without_its_finalizer(broken):
+    assert "went without the finalizer" in told(broken, "finalizer_added_too_late")["summary"]
+
+
+@pytest.mark.parametrize(
+    "name", ["cleanup_keeps_failing", "controller_hangs", "object_is_paused", "webhook_is_dead", "claim_still_mounted"]
+)
+def test_removing_the_finalizer_is_refused_where_it_would_do_harm_or_fail(broken, name):
+    removals = [it for it in told(broken, name)["remedies"] if it["action"] == "remove-finalizer"]
+    assert removals
+    assert all(it["refused"] for it in removals)
+
+
+def test_objects_behind_one_controller_are_one_incident(broken, limbo):
+    workload = broken.staged["many_behind_one_controller"][0].culprit
+    (incident,) = (it for it in limbo.items("/incidents") if workload.name in it["summary"])
+    assert incident["summary"].startswith("25 Certificates are blocked because")
+
+
+def test_a_finalizer_removed_by_hand_is_marked_as_forced_and_a_cure_is_not(broken, limbo, private_stage):
+    (crashing,), (idle,) = broken.staged["controller_crash_loops"], broken.staged["an_operator_finalizes_config_maps"]
+    ids = [told(broken, name)["id"] for name in ("controller_crash_loops", "an_operator_finalizes_config_maps")]
+    private_stage.admin.strip(crashing.subject, crashing.operator.finalizer)
+    private_stage.admin.merge(idle.culprit, {"spec": {"replicas": 1}})
+    limbo.resolved(crashing.subject)
+    limbo.resolved(idle.subject)
+    ended = [limbo.get(f"/findings/{pk}") for pk in ids]
+    assert [bool(it["forced"]) for it in ended] == [True, False]
+    assert [it["causes"][0]["code"] for it in ended] == ["controller-down"] * 2
+
+
+@pytest.mark.parametrize("scenario", scenarios.ALONE[::-1])
+def test_an_api_that_does_not_answer_is_named(broken, limbo, private_plane, private_stage, scenario):
+    answers = scenario(private_stage, "")
+    findings = both(limbo, private_plane, {"": answers})
+    for answer in answers:
+        answer.cure()
+    assert not faults(answers, findings["server"], history=True)
+    assert not faults(answers, findings["scan"], history=False)
+
+
+def test_a_controller_manager_that_is_down_is_named(broken, limbo, private_plane, private_stage):
+    space = p.namespace(private_stage, "unattended")
+    until("healthy APIs", lambda: not limbo.get("/findings")["blind_spots"])
+    private_plane.stop("kube-controller-manager")
+    private_stage.admin.delete(space)
+    lease = Ref("coordination.k8s.io/v1", "Lease", "kube-controller-manager", "kube-system")
+    answers = [Answer(space, "controller-down", None, lease)]
+    findings = both(limbo, private_plane, {"": answers})
+    assert not faults(answers, findings["server"], history=True)
+    assert not faults(answers, findings["scan"], history=False)
