@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import logging
 import re
+import sys
 from datetime import UTC, datetime
 from typing import Any
 
@@ -44,21 +45,34 @@ class Json(logging.Formatter):
         return json.dumps(entry)
 
 
+class AuditLine(logging.Formatter):
+    """An entry's JSON, which may be kilobytes long, as one short line for a person who is watching."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        entry = json.loads(record.getMessage())["audit"]
+        by = f"by {entry['actor']}" if entry["actor"] else ""
+        said = " ".join(
+            filter(None, (entry["action"], entry["object"], by, entry["outcome"] and f"({entry['outcome']})"))
+        )
+        return f"{self.formatTime(record, '%H:%M:%S')} audit   {one_line(said)}"
+
+
 def configuration(style: str, level: str) -> dict[str, Any]:
+    watched = style == "text" and sys.stderr is not None and sys.stderr.isatty()
     return {
         "version": 1,
         "disable_existing_loggers": False,
-        "formatters": {"text": {"()": Text}, "json": {"()": Json}},
+        "formatters": {"text": {"()": Text}, "json": {"()": Json}, "audit": {"()": AuditLine} if watched else {}},
         "handlers": {
             "stderr": {"class": "logging.StreamHandler", "formatter": style},
-            "bare": {"class": "logging.StreamHandler"},
+            "audit": {"class": "logging.StreamHandler", "formatter": "audit"},
         },
         "root": {"handlers": ["stderr"], "level": "ERROR" if level == "error" else "WARNING"},
         "loggers": {
             "dashboard": {"level": level.upper()},
             "watcher": {"level": level.upper()},
             # Already JSON, and never filtered by level. Only the commands that keep running switch it on.
-            AUDIT: {"handlers": ["bare"], "level": "WARNING", "propagate": False},
+            AUDIT: {"handlers": ["audit"], "level": "WARNING", "propagate": False},
             # Below these levels they log paths and addresses, which may hold a sign-in link or a webhook's key.
             "django": {"handlers": [], "level": "ERROR"},
             "urllib3": {"level": "ERROR"},
