@@ -1,17 +1,29 @@
-"""The blind spots that deserve an alert."""
+"""When Limbo cannot see: a cluster whose findings are out of date, and the blind spots that deserve an alert."""
 
 from __future__ import annotations
 
 from datetime import datetime, timedelta
 
 from django.db.models import Q, QuerySet
+from django.utils import timezone
 
 from dashboard.diagnosis.types import Code
-from dashboard.findings.models import Incident
-from watcher.models import Coverage
+from dashboard.findings.models import Incident, Pass
+from watcher.models import Cluster, Coverage
 
 # After a cure, the watcher may need this long to see the kind again.
 RECOVERY = timedelta(minutes=3)
+# Diagnosis finishes a pass every half minute, even with nothing to do.
+UNDIAGNOSED_AFTER = timedelta(minutes=2)
+
+
+def sighted(cluster: Cluster, diagnosed: datetime | None) -> bool:
+    """After an outage a cluster is fresh before its incidents are, and what was cured meanwhile must page nobody."""
+    return cluster.fresh and diagnosed is not None and timezone.now() - diagnosed < UNDIAGNOSED_AFTER
+
+
+def last_diagnosed(cluster: Cluster) -> datetime | None:
+    return Pass.objects.filter(cluster=cluster).values_list("finished", flat=True).first()
 
 
 def spots() -> QuerySet[Coverage]:

@@ -11,7 +11,7 @@ from django.utils import timezone
 
 from dashboard import runtime
 from dashboard.accounts.redaction import redact_cause
-from dashboard.alerts import outbox, wording
+from dashboard.alerts import blindness, outbox, wording
 from dashboard.alerts.members import members_of
 from dashboard.alerts.message import WARNING, Event, Message
 from dashboard.alerts.models import Digest, Silence, new_token
@@ -32,7 +32,9 @@ def send_digests() -> None:
     clusters = Cluster.objects.filter(incidents__state=State.LEFTOVER).annotate(first=Min("incidents__opened"))
     for cluster in clusters.filter(first__lte=now - config.group_wait):
         last = Digest.objects.get_or_create(cluster=cluster)[0].sent
-        if not cluster.fresh or (last and now - last < config.digest_every):
+        if last and now - last < config.digest_every:
+            continue
+        if not blindness.sighted(cluster, blindness.last_diagnosed(cluster)):
             continue
         parts = _parts(cluster, readers)
         with transaction.atomic():

@@ -60,7 +60,7 @@ class Step:
         audience = Audience(alert, trouble, self.now)
         if not (trouble.judgeable() if trouble else alert.cluster.fresh):
             alert.cleared = None
-            if alert.cluster.fresh:
+            if trouble and trouble.sighted:
                 self.deadlines.append(self.now + POLL)
         elif trouble and trouble.present():
             self._press(trouble, audience)

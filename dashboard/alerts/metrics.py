@@ -18,7 +18,7 @@ from dashboard import runtime
 from dashboard.alerts import outbox, tallies
 from dashboard.alerts.message import CRITICAL, WARNING
 from dashboard.alerts.models import Alert, Outlet, Silence
-from dashboard.findings.models import FLAGGED, OPEN, Finding, Incident
+from dashboard.findings.models import FLAGGED, OPEN, Finding, Incident, Pass
 from watcher.models import Cluster, Coverage, Event
 
 Values = dict[tuple[str, ...], float]
@@ -88,6 +88,9 @@ class Metrics(Collector):
         yield _gauge("cluster_fresh", "1 if the cluster is listed in full and still answers.", "cluster", fresh)
         lags: Values = {(cluster.name,): self._age(cluster.heard) for cluster in clusters if cluster.heard}
         yield _gauge("watcher_lag_seconds", "Time since a watcher last stored an answer from it.", "cluster", lags)
+        passes = Pass.objects.filter(cluster__in=self.clusters).values_list("cluster__name", "finished")
+        lags = {(name,): self._age(finished) for name, finished in passes if finished}
+        yield _gauge("diagnosis_lag_seconds", "Time since a diagnosis pass last finished.", "cluster", lags)
         spots = self._zeros(*((state.value,) for state in Coverage.BLIND))
         rows = Coverage.objects.filter(cluster__in=self.clusters, state__in=Coverage.BLIND)
         for name, state, count in rows.values_list("cluster__name", "state").annotate(Count("id")):

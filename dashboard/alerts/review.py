@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 
-from django.db.models import Exists, OuterRef
+from django.db.models import Exists, F, OuterRef
 from django.utils import timezone
 
 from dashboard import runtime
@@ -21,24 +21,26 @@ log = logging.getLogger(__name__)
 def review(cluster_id: int | None = None) -> None:
     """One query, while all is well."""
     clusters = Cluster.objects.defer("stamps").annotate(
+        diagnosed=F("diagnosis__finished"),
         troubled=Exists(Incident.objects.filter(cluster=OuterRef("id"), state=State.STUCK))
         | Exists(Alert.objects.filter(cluster=OuterRef("id"), ended=None))
-        | Exists(blindness.spots().filter(cluster=OuterRef("id")))
+        | Exists(blindness.spots().filter(cluster=OuterRef("id"))),
     )
     for cluster in clusters.filter(id=cluster_id) if cluster_id else clusters:
-        if cluster.troubled or (cluster.active and not cluster.fresh):
-            _review(cluster)
+        sighted = blindness.sighted(cluster, cluster.diagnosed)
+        if cluster.troubled or (cluster.active and not sighted):
+            _review(cluster, sighted)
 
 
-def _review(cluster: Cluster) -> None:
-    seen = _observe(cluster)
+def _review(cluster: Cluster, sighted: bool) -> None:
+    seen = _observe(cluster, sighted)
     unended = Alert.objects.filter(cluster=cluster, ended=None).order_by("id").values_list("id", "key", "stamp", "due")
     if new := seen.keys() - {key for _, key, _, _ in unended}:
         _open(cluster, new)
         unended = unended.all()
     config, now = runtime.config(), timezone.now()
     # A Receiver's repr is only its name.
-    circumstances = stable_id(repr((cluster.active, cluster.fresh, config.alerts, config.teams)))
+    circumstances = stable_id(repr((cluster.active, sighted, config.alerts, config.teams)))
     for alert_id, key, judged, due in unended:
         stamp = stable_id(circumstances, seen.get(key, "absent"))
         if stamp != judged or due <= now:
@@ -48,14 +50,14 @@ def _review(cluster: Cluster) -> None:
                 log.exception("Alert %d could not be advanced. The next sweep tries again.", alert_id)
 
 
-def _observe(cluster: Cluster) -> dict[str, str]:
+def _observe(cluster: Cluster, sighted: bool) -> dict[str, str]:
     """Each key that deserves an alert, with something that changes when its details do."""
     if not cluster.active:
         return {}
     incidents = Incident.objects.filter(cluster=cluster, state=State.STUCK)
     rows = incidents.values_list("key", "id", "count", "changed", "critical_at")
     seen = {key: repr(details) for key, *details in rows}
-    if not cluster.fresh:
+    if not sighted:
         seen[Alert.Type.STALE] = ""
     if names := list(blindness.spots().filter(cluster=cluster).order_by("name").values_list("name", flat=True)):
         seen[Alert.Type.BLIND] = " ".join(names)

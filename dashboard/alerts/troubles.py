@@ -36,6 +36,7 @@ class Trouble(ABC):
     def __init__(self, alert: Alert, now: datetime) -> None:
         self.alert, self.cluster, self.now = alert, alert.cluster, now
         self.config = runtime.config().alerts
+        self.sighted = blindness.sighted(self.cluster, blindness.last_diagnosed(self.cluster))
 
     @abstractmethod
     def present(self) -> bool: ...
@@ -48,7 +49,7 @@ class Trouble(ABC):
     def message(self, event: Event, members: list[Member], scope: Scope) -> Message: ...
 
     def judgeable(self) -> bool:
-        return self.cluster.fresh
+        return self.sighted
 
     def critical_at(self) -> datetime | None:
         return None
@@ -141,7 +142,7 @@ class Stale(Trouble):
         return True
 
     def present(self) -> bool:
-        return not self.cluster.fresh
+        return not self.sighted
 
     def fires_at(self) -> datetime:
         return self.alert.opened + self.config.blind_after
@@ -158,8 +159,10 @@ class Stale(Trouble):
             reason, advice = "its API server cannot be read", "Check the API server, and Limbo's credentials."
         elif self.cluster.stale:
             reason, advice = "no watcher reports on it", "Check that Limbo's watcher is running."
-        else:
+        elif not self.cluster.synced:
             reason, advice = "its objects are still being listed", "Check the watcher's log."
+        else:
+            reason, advice = "its diagnosis does not finish", "Check the workers' log."
         summary = f"{name}: Limbo has been blind for {age} because {reason}."
         return replace(
             self._base(event, since, summary),
@@ -176,7 +179,7 @@ class Blind(Trouble):
     def judgeable(self) -> bool:
         """A kind that is being listed again may yet fail again."""
         syncing = self.cluster.coverage.filter(state=Coverage.State.SYNCING)
-        return self.cluster.fresh and (self.present() or not syncing.exists())
+        return self.sighted and (self.present() or not syncing.exists())
 
     def present(self) -> bool:
         """A blind spot that has come to be explained is no less blind, so it resolves nothing."""

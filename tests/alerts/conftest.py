@@ -1,0 +1,39 @@
+import pytest
+from django.test import Client
+
+from dashboard import runtime
+from dashboard.accounts import tokens
+from dashboard.accounts.models import User
+from dashboard.alerts import receivers, tasks
+from tests.alerts.listeners import Hook
+from tests.alerts.world import World
+
+
+@pytest.fixture
+def world(db, monkeypatch, settings, tmp_path):
+    monkeypatch.setattr(receivers, "PACE", {})
+    # No worker runs here, and a prompt left in the queue would reach some later test's.
+    monkeypatch.setattr(tasks.deliver, "delay", lambda: None)
+    settings.LIMBO_URL = "https://limbo.example.com"
+    settings.LIMBO_CONTEXT = ["prod"]
+    yield World(monkeypatch, settings, tmp_path)
+    runtime.forget()
+
+
+@pytest.fixture
+def hook():
+    with Hook() as hook:
+        yield hook
+
+
+@pytest.fixture
+def person(db):
+    """A client with both a session and a token."""
+
+    def sign_in(name, role="operator"):
+        user = User.objects.create(username=name, role=role)
+        client = Client(headers={"Authorization": f"Bearer {tokens.create(user)}"})
+        client.force_login(user, "django.contrib.auth.backends.ModelBackend")
+        return client
+
+    return sign_in

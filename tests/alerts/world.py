@@ -1,0 +1,133 @@
+"""A cluster's rows, a clock that can be moved, and the sweep, for what needs no control plane."""
+
+from datetime import datetime, timedelta
+
+import yaml
+from django.utils import timezone
+
+from dashboard import runtime
+from dashboard.alerts import courier
+from dashboard.alerts.models import Delivery
+from dashboard.alerts.review import review
+from dashboard.diagnosis.types import Code, State
+from dashboard.findings.models import Finding, Incident, Membership, Pass
+from tests.ui import rows
+from watcher.models import Cluster
+from watcher.records import Ref
+
+API = Ref("apiregistration.k8s.io/v1", "APIService", None, "v1beta1.metrics.k8s.io", "uid-api")
+DEAD_API = {
+    "culprit": API,
+    "key": "api",
+    "code": Code.API_UNAVAILABLE,
+    "controller": None,
+    "reason": "APIService `v1beta1.metrics.k8s.io` has no backend",
+    "advice": "Restore or delete it. Do not force the namespaces.",
+}
+TEAMS = [
+    {"name": "shop", "namespaces": ["shop*"], "users": ["sam", "sid"]},
+    {"name": "bank", "namespaces": ["bank"], "users": ["bea"]},
+]
+
+
+def namespace(name):
+    return Ref("v1", "Namespace", None, name, f"uid-{name}")
+
+
+def unsent(name, type="webhook"):
+    """A receiver for tests that read the outbox, and never empty it."""
+    own = {"pagerduty": {"routing_key": "k" * 32}, "apprise": {"url": "json://127.0.0.1:1/"}}.get(type, {})
+    return {"name": name, "type": type, "url": "http://127.0.0.1:1/"} | own
+
+
+class World:
+    def __init__(self, monkeypatch, settings, folder):
+        self.ahead, self.settings, self.folder, world = timedelta(0), settings, folder, self
+
+        class Clock(datetime):
+            @classmethod
+            def now(cls, tz=None):
+                return datetime.now(tz) + world.ahead
+
+        monkeypatch.setattr(timezone, "datetime", Clock)
+        self.cluster = rows.cluster(heard=rows.ago(days=-1000))
+        self.diagnosed(rows.ago(days=-1000))
+        self.configure(unsent("ops"))
+
+    def configure(self, *receivers, teams=(), **alerts):
+        path = self.folder / "limbo.yaml"
+        path.write_text(yaml.safe_dump({"teams": list(teams), "alerts": {"receivers": list(receivers), **alerts}}))
+        self.settings.LIMBO_CONFIG = str(path)
+        runtime.forget()
+
+    def stick(self, *refs, state=State.STUCK, **cause):
+        """An incident that has lasted 25 minutes, and is critical in 35 more."""
+        refs = refs or [rows.bucket("main")]
+        Finding.objects.filter(uid__in=[ref.uid for ref in refs], cluster=self.cluster).delete()
+        return rows.incident(*(rows.finding(self.cluster, ref, state, rows.cause(ref, **cause)) for ref in refs))
+
+    def join(self, incident, ref):
+        Membership.objects.create(incident=incident, finding=rows.finding(self.cluster, ref))
+        Incident.objects.filter(id=incident.id).update(count=incident.members.count(), changed=timezone.now())
+
+    def cure(self, incident):
+        incident.findings.update(state=State.RESOLVED, resolved=timezone.now())
+        self._close(incident)
+
+    def rediagnose(self, incident, **cause):
+        """Its objects stay stuck, for another cause."""
+        self._close(incident)
+        why = rows.cause(incident.lead.diagnosis.object, **cause)
+        incident.findings.update(cause=why.code)
+        successor = rows.incident(*incident.findings.all())
+        changes = {"key": why.incident, "code": why.code, "cause_body": rows.encoded(why)}
+        Incident.objects.filter(id=successor.id).update(**changes)
+        return successor
+
+    def _close(self, incident):
+        incident.members.update(current=False)
+        Incident.objects.filter(id=incident.id).update(state=State.RESOLVED, resolved=timezone.now())
+
+    def set_cluster(self, **fields):
+        Cluster.objects.filter(id=self.cluster.id).update(**fields)
+
+    def diagnosed(self, when):
+        Pass.objects.filter(cluster=self.cluster).update(finished=when)
+
+    def skip(self, **length):
+        self.ahead += timedelta(**length)
+
+    def wait(self, **length):
+        """With a sweep before and after."""
+        review()
+        self.skip(**length)
+        review()
+
+    def live(self, minutes):
+        """With sweeps all along."""
+        for _ in range(minutes * 2):
+            self.wait(seconds=30)
+
+    def fire(self, *refs, **cause):
+        incident = self.stick(*refs, **cause)
+        self.wait(seconds=60)
+        return incident
+
+    def resolve(self, incident):
+        self.cure(incident)
+        self.wait(seconds=60)
+
+    def told(self, receiver="ops"):
+        return [delivery.message for delivery in Delivery.objects.filter(receiver=receiver).order_by("id")]
+
+    def events(self, receiver="ops"):
+        return [message.event for message in self.told(receiver)]
+
+    def accept(self):
+        """As if every receiver had."""
+        Delivery.objects.filter(state="pending").update(state="sent", finished=timezone.now())
+
+    def deliver(self):
+        for thread in courier.dispatch():
+            thread.join(120)
+            assert not thread.is_alive()
