@@ -1,0 +1,151 @@
+"""A listing that watches keep current, for as long as they all last."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from msgspec.structs import replace
+
+from dashboard.cli.listing import ListedCluster
+from watcher import kinds
+from watcher.kube import streams
+from watcher.kube.client import Client, Query
+from watcher.kube.decode import accept, decode_event, decode_list
+from watcher.kube.discovery import versions_of
+from watcher.kube.errors import ApiError, KubeError
+from watcher.kube.session import TIMEOUT, Session
+from watcher.records import Gone, Kind, Record, Resource
+
+WATCH_SECONDS = 420
+
+
+class Consistent(Client):
+    """Never takes a cache's word: one that lags could lack the very object that is waited for."""
+
+    def send(self, method: str, path: str, *, query: Query | None = None, **options: Any) -> bytes:
+        asked = {key: value for key, value in (query or {}).items() if (key, value) != ("resourceVersion", "0")}
+        return super().send(method, path, query=asked, **options)
+
+
+class Remembering(ListedCluster):
+    """Knows the workloads and rights that were seen to go, so that a controller can still be named."""
+
+    went: Sequence[Gone] = ()
+
+    def gone(self, kind: Kind | None = None, **filters: str | None) -> Sequence[Gone]:
+        if filters.get("owner") or filters.get("mark"):
+            return ()
+        wanted = [(name, value) for name, value in filters.items() if value is not None]
+        alike = (it for it in reversed(self.went) if kind in (None, it.record.key))
+        return [it for it in alike if all(getattr(it.record, name) == value for name, value in wanted)]
+
+
+class Following:
+    """`changed` is set at every event, and when a watch breaks: `broken` then says that it must all be read again."""
+
+    def __init__(self, session: Session, cluster: ListedCluster, went: list[Gone]) -> None:
+        self.changed = asyncio.Event()
+        self.broken: KubeError | None = None
+        self._session, self._cluster, self._went = session, cluster, went
+        self._held: dict[tuple[Kind, str | None], dict[str, Record]] = {}
+        self._tasks: dict[tuple[Kind, str | None], asyncio.Task[None]] = {}
+        self._vital: set[Kind] = set()
+
+    def view(self) -> Remembering:
+        first, listings = self._cluster, dict(self._cluster.listings)
+        for (kind, namespace), held in self._held.items():
+            others = [it for it in listings[kind].records if namespace not in (None, it.namespace)]
+            listings[kind] = replace(listings[kind], records=[*others, *held.values()])
+        view = Remembering(first.name, first.client, first.discovery, listings, first.exclude)
+        view.went = tuple(self._went)
+        return view
+
+    def follow(self, vital: Iterable[Kind], telling: Iterable[Kind]) -> bool:
+        """`telling` kinds only explain, so they may be refused. Answers whether every `vital` one can be watched."""
+        self._vital = set(vital)
+        watchable = True
+        for kind in self._vital.union(telling):
+            listing, resource = self._cluster.listings.get(kind), self._cluster.resources().get(kind)
+            places: Iterable[str | None] = listing.namespaces if listing and listing.blind else (None,)
+            if not resource or not places or "watch" not in resource.verbs or not (listing or kind == kinds.EVENT):
+                watchable = watchable and kind not in self._vital
+                continue
+            for namespace in places:
+                if (kind, namespace) not in self._tasks:
+                    self._tasks[kind, namespace] = asyncio.create_task(self._follow(resource, namespace))
+                elif kind in self._vital and self._tasks[kind, namespace].done():
+                    watchable = False
+        return watchable
+
+    async def aclose(self) -> None:
+        for task in self._tasks.values():
+            task.cancel()
+        await asyncio.gather(*self._tasks.values(), return_exceptions=True)
+
+    async def _follow(self, resource: Resource, namespace: str | None) -> None:
+        try:
+            served, since = await self._list(resource, namespace)
+            while True:
+                since = await self._watch(served, namespace, since)
+                await asyncio.sleep(1)  # a proxy may end every watch at once
+        except KubeError as error:
+            refused = isinstance(error, ApiError) and error.status in (403, 405)
+            if resource.key in self._vital or not refused:
+                self.broken = error
+                self.changed.set()
+
+    async def _list(self, resource: Resource, namespace: str | None) -> tuple[Resource, str]:
+        *others, last = versions_of(resource)
+        for served in others:  # with a dead conversion webhook, only the storage version answers
+            try:
+                return served, await self._pages(served, namespace)
+            except ApiError as error:
+                if error.status < 429:
+                    raise
+        return last, await self._pages(last, namespace)
+
+    async def _pages(self, served: Resource, namespace: str | None) -> str:
+        prompt_only = served.key == kinds.EVENT
+        query: dict[str, str | int] = {"limit": 1 if prompt_only else streams.PAGE}
+        records: dict[str, Record] = {}
+        while True:
+            page = decode_list(served, await self._session.get(served.path(namespace), query, accept(served)))
+            if prompt_only:
+                return page.resource_version
+            records.update((it.uid, it) for it in page.records)
+            if not page.more:
+                break
+            query["continue"] = page.more
+        for record in self._cluster.records(served.key, namespace=namespace):
+            if record.uid not in records:
+                self._remember(record)
+        self._held[served.key, namespace] = records
+        self.changed.set()
+        return page.resource_version
+
+    async def _watch(self, served: Resource, namespace: str | None, since: str) -> str:
+        query: dict[str, str | int] = {"watch": "true", "resourceVersion": since, "timeoutSeconds": WATCH_SECONDS}
+        query |= {"fieldSelector": "type!=Normal"} if served.key == kinds.EVENT else {"allowWatchBookmarks": "true"}
+        held = self._held.get((served.key, namespace))
+        stream = self._session.stream(
+            served.path(namespace), query, accept(served, watch=True), WATCH_SECONDS + TIMEOUT
+        )
+        async with stream as chunks:
+            async for lines in chunks:
+                for event in (decode_event(served, line) for line in lines if line.strip()):
+                    since = event.resource_version or since
+                    if not (record := event.record):
+                        continue
+                    self.changed.set()
+                    if held is not None and event.type != "DELETED":
+                        held[record.uid] = record
+                    elif held is not None and held.pop(record.uid, None):
+                        self._remember(record)
+        return since
+
+    def _remember(self, record: Record) -> None:
+        if record.key in kinds.DETAILED:
+            self._went.append(Gone(record, datetime.now(UTC) + self._cluster.client.clock_skew()))

@@ -1,0 +1,180 @@
+"""Waits for a target to go. Watches say when to look again, and only a fresh reading of everything ends the wait."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+from msgspec.structs import replace
+
+from dashboard.cli.following import Consistent, Following
+from dashboard.cli.listing import ListedCluster
+from dashboard.cli.session import Session
+from dashboard.cli.target import homes
+from dashboard.config.schema import Config
+from dashboard.diagnosis.engine import Engine
+from dashboard.diagnosis.preflight.awaited import Awaited, Rest
+from dashboard.diagnosis.preflight.lingering import NOT_ASKED, lingering
+from dashboard.diagnosis.preflight.remarks import tally
+from dashboard.diagnosis.preflight.targets import Target
+from dashboard.diagnosis.types import Diagnosis
+from watcher import kinds
+from watcher.kube import session as asynchronous
+from watcher.kube.errors import KubeError
+from watcher.kube.streams import backoff
+from watcher.kube.threads import off_loop
+from watcher.records import BlindSpot, Gone, Kind
+
+REQUEST_TIMEOUT = 20.0
+CALM = 0.3  # a burst of events is looked at once
+SOONEST_DEADLINE = 5.0  # Leases lapse all the time, and no event announces that
+UNWATCHED = 5.0  # between readings, where a kind that is waited for cannot be watched
+# An API server that has just started refuses what it will soon allow. A blind spot must outlast that to count.
+PASSING, PASSING_AFTER_AN_OUTAGE = 1.5, 15.0
+
+
+@dataclass
+class Outlook:
+    now: datetime
+    rest: Rest
+    findings: list[Diagnosis] = field(default_factory=list)
+    telling: set[Kind] = field(default_factory=set)  # the kinds that the findings rest on
+    due: float | None = None  # seconds until time alone changes them
+
+    @property
+    def blind(self) -> bool:
+        return any(not it.excluded for it in self.rest.blind_spots)
+
+
+class Vigil:
+    def __init__(self, session: Session, target: Target, say: Callable[[str], None]) -> None:
+        self._session, self._say = session, say
+        self._client = Consistent(session.client.credentials, timeout=REQUEST_TIMEOUT)
+        self._awaited = Awaited(target)
+        self._went: list[Gone] = []
+        self._said: Hashable = None
+        self._passing = PASSING
+
+    async def keep(self, timeout: timedelta, at_the_end: Config) -> Outlook:
+        """Raises only if the cluster cannot be read even once."""
+        deadline = asyncio.get_running_loop().time() + timeout.total_seconds()
+        self._cluster = await off_loop(self._read)
+        self._outlook = await off_loop(lambda: self._look(self._cluster, self._session.config))
+        for line in self._awaited.absent:
+            self._say(f"Not waited for: {line}")
+        link = asynchronous.Session(self._client.credentials)
+        try:
+            async with asyncio.timeout_at(deadline):
+                await self._until_gone(link)
+                return self._outlook
+        except TimeoutError:
+            return await self._last_look(link, at_the_end)
+        finally:
+            await link.aclose()
+
+    def _read(self) -> ListedCluster:
+        session, spaces = self._session, homes(self._awaited.target)
+        return ListedCluster.read(self._client, name=session.name, namespaces=spaces, exclude=session.exclude)
+
+    def _look(self, cluster: ListedCluster, config: Config, whole: bool = False) -> Outlook:
+        """Unless `whole`, one object stands for all that are like it."""
+        engine = Engine(cluster, config)
+        outlook = Outlook(cluster.now, rest := self._awaited.rest(engine.sight))
+        alike = {(it.key, it.finalizers, bool(it.deletion), bool(it.owners)): it for it in reversed(rest.records)}
+        shown = rest.records if whole else list(reversed(alike.values()))
+        outlook.findings = lingering(engine, self._awaited.target, rest, shown)
+        trace = engine.sight.trace
+        outlook.telling = {it for it in cluster.resources() if str(it) in trace.reads and it != kinds.LEASE}
+        outlook.due = max(SOONEST_DEADLINE, (trace.due - cluster.now).total_seconds()) if trace.due else None
+        return outlook
+
+    async def _until_gone(self, link: asynchronous.Session) -> None:
+        blind_since, failures = None, 0
+        while True:
+            if self._outlook.rest.records:
+                blind_since, began = None, time.monotonic()
+                broke = await self._follow(link)
+                failures = failures + 1 if broke and time.monotonic() - began < UNWATCHED else 0
+                await asyncio.sleep(backoff(failures, UNWATCHED) if failures else 0)
+            elif not self._outlook.blind:
+                return
+            else:
+                blind_since = blind_since or time.monotonic()
+                if time.monotonic() - blind_since >= self._passing:
+                    return
+                await asyncio.sleep(PASSING)
+            await self._read_again(link)
+
+    async def _follow(self, link: asynchronous.Session) -> bool:
+        """Until nothing seems to be left, or a watch breaks: then it answers True."""
+        following = Following(link, self._cluster, self._went)
+        try:
+            while True:
+                outlook = self._outlook
+                self._report(outlook)
+                watched = following.follow((it.key for it in outlook.rest.records), outlook.telling)
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(following.changed.wait(), outlook.due if watched else UNWATCHED)
+                await asyncio.sleep(CALM if watched else UNWATCHED / 2)
+                if following.broken or not watched:
+                    return following.broken is not None
+                following.changed.clear()
+                began, view = time.monotonic(), following.view()
+                outlook = await off_loop(lambda view=view: self._look(view, self._session.config))  # type: ignore[misc]
+                if not outlook.rest.records:
+                    return False
+                self._outlook = outlook
+                await asyncio.sleep(2 * (time.monotonic() - began))  # a busy cluster must not keep a core busy
+        finally:
+            await following.aclose()
+
+    async def _read_again(self, link: asynchronous.Session) -> None:
+        failures = 0
+        while True:
+            try:
+                self._cluster = await off_loop(self._read)
+                break
+            except KubeError as error:
+                if not failures:
+                    self._say(f"Lost the cluster; still trying. {error}")
+                    self._said, self._passing = None, PASSING_AFTER_AN_OUTAGE
+                failures += 1
+                await asyncio.sleep(backoff(failures, UNWATCHED))
+        view = Following(link, self._cluster, self._went).view()
+        self._outlook = await off_loop(lambda: self._look(view, self._session.config))
+
+    async def _last_look(self, link: asynchronous.Session, config: Config) -> Outlook:
+        try:
+            async with asyncio.timeout(REQUEST_TIMEOUT):
+                cluster = await off_loop(self._read)
+        except (KubeError, TimeoutError) as error:
+            why = str(error) or "It did not answer in time."
+            stale = BlindSpot("", "", "the whole cluster", f"this is the last that was seen of it. {why}")
+            self._outlook.rest.blind_spots.append(stale)
+            return self._outlook
+        view = Following(link, cluster, self._went).view()
+        return await off_loop(lambda: self._look(view, config, whole=True))
+
+    def _report(self, outlook: Outlook) -> None:
+        causes = {cause.incident: cause for it in reversed(outlook.findings) for cause in it.causes}
+        under_way = any(it.deletion for it in outlook.rest.records)
+        blockers = [it for key, it in sorted(causes.items()) if key != NOT_ASKED or not under_way]
+        graces = [it.summary for it in outlook.findings if it.waiting_until][:1]
+        state = (*(it.incident for it in blockers), *graces) or frozenset(it.key for it in outlook.rest.records)
+        if state == self._said:
+            return
+        self._said = state
+        for cause in blockers[:5]:
+            self._say(f"Waiting: {cause.summary}" if cause.incident == NOT_ASKED else f"{cause.code}: {cause.summary}")
+        if not blockers:
+            self._say(" ".join((f"Waiting for {tally(it.ref for it in outlook.rest.records)}.", *graces)))
+
+
+def patient_as(config: Config, timeout: timedelta) -> Config:
+    """What has outlasted the wait is late, whatever the usual threshold."""
+    usual = config.stuck_after or timedelta.max
+    return replace(config, stuck_after=min(usual, max(timeout / 2, timedelta(seconds=1))), thresholds=())

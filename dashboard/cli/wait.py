@@ -1,0 +1,84 @@
+"""`limbo wait`."""
+
+from __future__ import annotations
+
+from datetime import timedelta
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from dashboard.cli import options, terminal
+from dashboard.cli.options import Format
+from dashboard.cli.output import document, exit_code, print_document
+from dashboard.cli.session import Session
+from dashboard.cli.target import Files, Selector, Words, mistakes_reported, read_target
+from dashboard.cli.terminal import Exit, UsageError
+from dashboard.config.durations import parse_duration, say_duration
+from dashboard.diagnosis.report import ref_json
+
+if TYPE_CHECKING:
+    from dashboard.cli.vigil import Outlook
+
+Timeout = Annotated[str, typer.Option(metavar="DURATION", help="How long to wait, like 90s or 10m. 0 looks just once.")]
+
+
+def wait(
+    target: Words = None,
+    selector: Selector = None,
+    files: Files = None,
+    timeout: Timeout = "5m",
+    namespace: options.Namespace = None,
+    kubeconfig: options.Kubeconfig = None,
+    context: options.Context = None,
+    stuck_after: options.StuckAfter = None,
+    config: options.ConfigFile = None,
+    output: options.Output = Format.TABLE,
+    verbose: options.Verbose = False,
+    quiet: options.Quiet = False,
+) -> None:
+    """Wait until a target and all that it took are gone; for a controller, until nothing holds its finalizers.
+
+    Exit codes: 0 gone, 1 still there at the timeout, 2 error, 3 nothing is left in the kinds that could be read.
+    """
+    # Help and completion load this module too.
+    import asyncio
+
+    from dashboard.cli.vigil import Vigil, patient_as
+
+    with terminal.failures_reported(), mistakes_reported():
+        try:
+            limit = timedelta() if timeout.strip() == "0" else parse_duration(timeout)
+        except ValueError as error:
+            raise UsageError(f"--timeout: {error}") from None
+        session = Session.open(kubeconfig, context, namespace, stuck_after, config, quiet)
+        wanted = read_target(session, target, selector, files)
+        vigil = Vigil(session, wanted, (lambda line: None) if quiet else terminal.note)
+        outlook = asyncio.run(vigil.keep(limit, session.config if stuck_after else patient_as(session.config, limit)))
+        rest = outlook.rest
+        if output == Format.TABLE:
+            _show(session, wanted.said, outlook, limit, verbose)
+        else:
+            remaining = {"remaining": [ref_json(it.ref) for it in rest.records]}
+            print_document(document(session.name, outlook.findings, rest.blind_spots) | remaining, output)
+        raise typer.Exit(Exit.FOUND if rest.records else exit_code((), rest.blind_spots))
+
+
+def _show(session: Session, target: str, outlook: Outlook, limit: timedelta, verbose: bool) -> None:
+    # Rich takes a while to import, and JSON does not need it.
+    from dashboard.cli.page import Page
+    from dashboard.cli.tree import Style, plain
+    from dashboard.diagnosis.preflight.remarks import some
+
+    page, rest = Page(Style(outlook.now, session.flags, verbose)), outlook.rest
+    page.incidents(outlook.findings)
+    page.under_way(outlook.findings)
+    page.blind_spots(rest.blind_spots)
+    if rest.records:
+        left = some([it.ref for it in rest.records]).replace("`", "")
+        page.add(plain(f"Still there{f' after {say_duration(limit)}' if limit else ''}: {left}.", "bold red"))
+    elif outlook.blind:
+        page.add(plain(f"Nothing that could be read is left of {target}, but not all could be read.", "bold yellow"))
+    else:
+        done = f"Nothing needs {target} any more." if rest.spared else f"Nothing is left of {target}."
+        page.add(plain(done, "bold green"))
+    page.show()

@@ -1,0 +1,88 @@
+"""Helm's releases and kapp's apps: which objects are theirs, and in what order each tool deletes them."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+
+from dashboard.diagnosis import objects
+from dashboard.diagnosis.likeness import built_in
+from dashboard.diagnosis.sight import Sight
+from watcher import kinds
+from watcher.records import KAPP_APP, KAPP_IDENTITY, Record
+
+_HELM_FIRST = (
+    (kinds.VALIDATING_WEBHOOKS, kinds.MUTATING_WEBHOOKS, kinds.API_SERVICE),
+    (kinds.SERVICE,),
+    kinds.WORKLOADS,
+    (*kinds.BINDINGS, *kinds.ROLES),
+    (kinds.CRD,),
+)
+_KAPP_RECORD = "kapp.k14s.io/is-app"
+
+
+def helm_records(sight: Sight, namespace: str | None, release: str) -> list[Record]:
+    """Helm's own account of a release, one for each revision."""
+    stored = (it for kind in (kinds.SECRET, kinds.CONFIG_MAP) for it in sight.records(kind, namespace=namespace))
+    return [it for it in stored if objects.has_labels(it.labels, {"owner": "helm", "name": release})]
+
+
+def is_installed(records: Sequence[Record]) -> bool:
+    """`helm uninstall --keep-history` leaves the records."""
+    return any(it.labels.get("status") not in ("uninstalled", "superseded") for it in records)
+
+
+def helm_objects(sight: Sight, namespace: str, release: str) -> list[Record]:
+    """A ReplicaSet only copies its Deployment's annotations, and goes with it."""
+    marked = sight.records(mark=f"helm:{namespace}/{release}")
+    uids = {it.uid for it in marked}
+    return [it for it in marked if not any(link.uid in uids for link in it.owners)]
+
+
+def helm_keeps(record: Record) -> bool:
+    return record.annotations.get("helm.sh/resource-policy", "").strip().lower() == "keep"
+
+
+def helm_order(record: Record) -> tuple[int, str]:
+    """It waits for nothing in between, and comes to custom resources last of all."""
+    early = next((rank for rank, group in enumerate(_HELM_FIRST) if record.key in group), None)
+    late = 2 if not built_in(record.key.group) else 1 if record.key == kinds.NAMESPACE else 0
+    return len(_HELM_FIRST) + late if early is None else early, record.kind
+
+
+def kapp_record(sight: Sight, namespace: str | None, app: str) -> Record | None:
+    named = (sight.records(kinds.CONFIG_MAP, namespace=namespace, name=it) for it in (f"{app}.apps.k14s.io", app))
+    return next((it for found in named for it in found if _KAPP_RECORD in it.labels), None)
+
+
+def kapp_label(sight: Sight, record: Record) -> str:
+    """The value of the label that the app's objects carry; empty if its record cannot be read."""
+    try:
+        return objects.text(json.loads(objects.text(sight.whole(record), "data", "spec")), "labelValue")
+    except (ValueError, RecursionError):
+        return ""
+
+
+def kapp_objects(sight: Sight, label: str) -> list[Record]:
+    """One that an operator or Helm has marked too is filed under that mark."""
+    if found := sight.records(mark=f"kapp:{label}"):
+        homes = {it.namespace for it in found if it.namespace}
+        found = [*found, *(it for home in sorted(homes) for it in sight.records(namespace=home))]
+    return list({it.uid: it for it in found if it.labels.get(KAPP_APP) == label}.values())
+
+
+def kapp_keeps(record: Record) -> bool:
+    return record.annotations.get("kapp.k14s.io/delete-strategy") == "orphan"
+
+
+def kapp_deletes(record: Record) -> bool:
+    made = KAPP_IDENTITY in record.annotations and not record.owners
+    return made or "kapp.k14s.io/owned-for-deletion" in record.annotations
+
+
+def kapp_stages(records: Sequence[Record]) -> list[list[Record]]:
+    """If the app has CRDs: custom resources, then the CRDs, then the rest, each waited for."""
+    if not (definitions := [it for it in records if it.key == kinds.CRD]):
+        return [list(records)]
+    rest = [it for it in records if built_in(it.key.group) and it.key != kinds.CRD]
+    return [[it for it in records if not built_in(it.key.group)], definitions, rest]

@@ -1,0 +1,236 @@
+"""What is still left of a target whose deletion is under way, from one moment to the next."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from dashboard.diagnosis import likeness, rights
+from dashboard.diagnosis.candidates import Candidate, candidates
+from dashboard.diagnosis.controllers import attribution_of
+from dashboard.diagnosis.leases import leases_of
+from dashboard.diagnosis.leftovers import kept_on_purpose
+from dashboard.diagnosis.preflight import apps, selection
+from dashboard.diagnosis.preflight.companions import companions, installed_for
+from dashboard.diagnosis.preflight.imagined import REPLICA_SET
+from dashboard.diagnosis.preflight.spelling import did_you_mean
+from dashboard.diagnosis.preflight.targets import Name, Target, TargetError
+from dashboard.diagnosis.rules import is_kubernetes_own
+from dashboard.diagnosis.sight import Sight, order
+from watcher import kinds
+from watcher.records import BlindSpot, Kind, Owner, Record
+
+Place = tuple[Kind, str | None, str]
+
+
+@dataclass
+class Rest:
+    """One moment's answer."""
+
+    records: list[Record] = field(default_factory=list)  # the target's own objects first
+    needs: dict[str, str] = field(default_factory=dict)  # UID → a finalizer on it that is the target's to remove
+    blind_spots: list[BlindSpot] = field(default_factory=list)  # those in which more could hide
+    spared: bool = False  # a controller is among the targets, and need not itself go
+
+
+class Awaited:
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.absent: list[str] = []  # what was not there even at first
+        self._begun = False
+        self._uids: dict[Place, str] = {}  # a namesake that is made later is another object
+        self._reached: dict[str, Record] = {}
+        self._controllers: set[Place] = set()
+        self._label = ""
+
+    def rest(self, sight: Sight) -> Rest:
+        """The first call raises TargetError for a target that is more likely misspelt than gone."""
+        places = list(self._places(sight))
+        roots = self._roots(sight, places)
+        workloads = {
+            it for it in (*places, *map(_place, (*roots, *self._reached.values()))) if it[0] in kinds.WORKLOADS
+        }
+        if not self.target.tool and not self.target.selector:
+            workloads &= set(places)
+        needs = dict(_needing(sight, workloads))
+        if self.target.names and not self.target.from_manifests:
+            self._controllers |= {it for it in workloads if needs.get(it) or _acts_as_a_controller(sight, it)}
+        going = [it for it in roots if it.deletion or _place(it) not in self._controllers]
+        found = self._with_all_below(sight, going, [it for it in places if not sight.find(*it)])
+        rest = Rest(spared=len(going) < len(roots), blind_spots=self._blind_spots(sight, places))
+        for record, finalizer in (it for each in needs.values() for it in each):
+            found.setdefault(record.uid, record)
+            rest.needs[record.uid] = finalizer
+        rest.records = list(found.values())
+        self._begun = True
+        return rest
+
+    def _places(self, sight: Sight) -> Iterator[Place]:
+        for name in self.target.names:
+            resource = selection.resource_of(sight, name)
+            namespace = selection.namespace_of(resource, name, self.target)
+            if not self._begun:
+                self._check(sight, name)
+            if resource and resource.key not in kinds.UNFOLLOWED:
+                yield resource.key, namespace, name.name
+
+    def _check(self, sight: Sight, name: Name) -> None:
+        resource, by_hand = selection.resource_of(sight, name), not self.target.from_manifests
+        namespace = selection.namespace_of(resource, name, self.target)
+        if not resource and by_hand:
+            # A kind that is named with a group of its own may have gone with its CRD.
+            group = str(name.kind).partition(".")[2].lower()
+            if "." not in group or likeness.built_in(group):
+                raise TargetError(selection.unknown_kind(sight, str(name.kind)))
+        if resource and by_hand and (resource.key in kinds.UNFOLLOWED or not {"list", "delete"} <= {*resource.verbs}):
+            raise TargetError(f"Limbo does not follow the deletion of {resource.name}. Name another kind.")
+        if resource and sight.find(resource.key, namespace, name.name):
+            return
+        namesakes = sight.records(resource.key, name=name.name) if resource and by_hand else ()
+        if namesakes and not (name.namespace or self.target.namespace):
+            fix = did_you_mean(map(selection.flagged, namesakes))
+            raise TargetError(f"There is no {name.name!r} in namespace {namespace}. {fix} If not, add -n {namespace}.")
+        self.absent.append(selection.why_skipped(sight, resource, name, namespace))
+
+    def _roots(self, sight: Sight, places: list[Place]) -> list[Record]:
+        target = self.target
+        if target.selector:
+            try:
+                return selection.labelled(sight, target)
+            except TargetError:
+                if not self._begun:
+                    raise
+                return []  # its kind has gone meanwhile
+        if target.tool:
+            found = self._of_helm(sight) if target.tool == "helm" else self._of_kapp(sight)
+            if not found and not self._begun:
+                if not target.namespace and (fix := did_you_mean(selection.elsewhere(sight, target))):
+                    raise TargetError(f"There is no {target.said} in namespace {target.home}. {fix}")
+                self.absent.append(f"`{target.said}`: nothing of it was found from namespace `{target.home}`.")
+            return found
+        present = {place: sight.find(*place) for place in places}
+        return [it for place, it in present.items() if it and self._uids.setdefault(place, it.uid) == it.uid]
+
+    def _of_helm(self, sight: Sight) -> list[Record]:
+        home, release = self.target.home, self.target.app
+        made = [it for it in apps.helm_objects(sight, home, release) if not kept_on_purpose(it) or it.deletion]
+        return [*made, *(it for it in apps.helm_records(sight, home, release) if apps.is_installed([it]))]
+
+    def _of_kapp(self, sight: Sight) -> list[Record]:
+        if not self._label:
+            record = apps.kapp_record(sight, self.target.home, self.target.app)
+            self._label = selection.app_label(sight, record) if record else self.target.app
+        return [it for it in apps.kapp_objects(sight, self._label) if not apps.kapp_keeps(it)]
+
+    def _with_all_below(self, sight: Sight, roots: list[Record], missing: list[Place]) -> dict[str, Record]:
+        found: dict[str, Record] = {}
+        strays = (it for place in missing for it in _left_by(sight, *place))
+        gone = [it for it in self._reached.values() if not sight.records(it.key, uid=it.uid)]
+        # No owner reference leads to these, and what did lead to them may have gone.
+        known = (it for was in self._reached.values() if not was.owners for it in sight.records(was.key, uid=was.uid))
+        queue = [*roots, *strays, *(known if not self.target.tool and not self.target.selector else ())]
+        queue += (it for record in gone for it in self._dependents(sight, record))
+        while queue:
+            fresh = {it.uid: it for it in queue}
+            found |= fresh
+            self._reached |= fresh
+            below = (
+                it for record in fresh.values() for it in (*self._dependents(sight, record), *_with(sight, record))
+            )
+            queue = [it for it in below if it.uid not in found]
+        return found
+
+    def _dependents(self, sight: Sight, owner: Record) -> Iterator[Record]:
+        """One that has another owner which stays, stays."""
+        for record in sight.records(owner=owner.uid):
+            others = (it for it in record.owners if it.uid not in self._reached)
+            if not any(sight.records(it.key, uid=it.uid) for it in others):
+                yield record
+
+    def _blind_spots(self, sight: Sight, places: list[Place]) -> list[BlindSpot]:
+        """What a namespaced object takes with it is in its namespace; what needs a controller can be anywhere."""
+        homes = {namespace for _, namespace, _ in places} or {self.target.namespace if self.target.selector else None}
+        homes |= {None} if self._controllers else set()
+        named, found = {kind for kind, _, _ in places}, []
+        for spot in sight.blind_spots():
+            kind = Kind(spot.group, spot.kind)
+            resource = sight.resource(kind)
+            hides = (
+                not resource or None in homes or (resource.namespaced and not all(sight.sees(kind, it) for it in homes))
+            )
+            if hides:
+                found.append(BlindSpot(*kind, spot.resource, spot.reason, spot.excluded and kind not in named))
+        return found
+
+
+def _place(record: Record) -> Place:
+    return record.key, record.namespace, record.name
+
+
+def _with(sight: Sight, record: Record) -> Iterator[Record]:
+    yield from companions(sight, record)
+    yield from _inside(sight, *_place(record))
+
+
+def _inside(sight: Sight, kind: Kind, namespace: str | None, name: str) -> Iterator[Record]:
+    if kind == kinds.NAMESPACE:
+        yield from sight.records(namespace=name)
+    elif kind == kinds.CRD:
+        yield from (
+            it for each, served in sight.resources().items() if served.name == name for it in sight.records(each)
+        )
+    elif "." in kind.group:
+        yield from installed_for(sight, kind, namespace, name)
+
+
+def _left_by(sight: Sight, kind: Kind, namespace: str | None, name: str) -> Iterator[Record]:
+    """What went with an object that may have gone before the wait began, so that its UID is not known."""
+    yield from _inside(sight, kind, namespace, name)
+
+    def leads_to_it(record: Record, link: Owner) -> bool:
+        revision = f"{name}-{record.labels.get('pod-template-hash')}"
+        direct = (link.key, link.name) == (kind, name)
+        return direct or (kind == kinds.DEPLOYMENT and (link.key, link.name) == (REPLICA_SET, revision))
+
+    for record in sight.records(namespace=namespace) if namespace else sight.once("owned", lambda: _owned(sight)):
+        if any(leads_to_it(record, it) for it in record.owners):
+            yield from () if any(sight.records(it.key, uid=it.uid) for it in record.owners) else (record,)
+
+
+def _owned(sight: Sight) -> list[Record]:
+    return [it for it in sight.cluster.suspects() if it.owners]
+
+
+def _is(candidate: Candidate | None, place: Place) -> bool:
+    """With no history, all that is left of a controller is the account that RBAC names."""
+    if candidate is None or candidate.workload:
+        return bool(candidate and candidate.workload and _place(candidate.workload) == place)
+    _, namespace, name = place
+    alike = candidate.name == name or bool(likeness.tokens(candidate.name) & likeness.tokens(name))
+    return candidate.namespace == namespace and alike
+
+
+def _needing(sight: Sight, workloads: set[Place]) -> Iterator[tuple[Place, list[tuple[Record, str]]]]:
+    if not workloads:
+        return
+    held: dict[Candidate | None, list[tuple[Record, str]]] = {}
+    for record in sorted((it for it in sight.cluster.records() if it.finalizers), key=order):
+        for finalizer in (it for it in record.finalizers if not is_kubernetes_own(sight, record, it)):
+            attribution = attribution_of(sight, record, finalizer)
+            for candidate in (attribution.candidate, *attribution.rivals):
+                held.setdefault(candidate, []).append((record, finalizer))
+    for place in sorted(workloads):
+        gone = not sight.find(*place)
+        mine = (it for it in held if it and (it.workload or gone) and _is(it, place))
+        yield place, [pair for candidate in mine for pair in held[candidate]]
+
+
+def _acts_as_a_controller(sight: Sight, place: Place) -> bool:
+    """It leads an election, or its own account may update a custom kind. An application seldom does either."""
+    if not (candidate := next((it for it in candidates(sight) if it.workload and _is(it, place)), None)):
+        return False
+    rules = (rule for it in rights.grants(sight) if it.account == candidate.account for rule in it.rules)
+    writes = (rule for rule in rules if {"*", *rights.UPDATE} & set(rule.verbs))
+    custom = any(not likeness.built_in(group) for rule in writes for group in rule.groups)
+    own = candidate.account[1] != "default"
+    return (own and custom) or bool(leases_of(sight, candidate.namespace, candidate.name))

@@ -1,0 +1,122 @@
+"""What would happen if a target were deleted now, and how to delete it safely."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from dashboard.config.schema import Config
+from dashboard.diagnosis.preflight.order import Teardown, safe_teardown
+from dashboard.diagnosis.preflight.prediction import Present, predict
+from dashboard.diagnosis.preflight.rehearsal import Rehearsal
+from dashboard.diagnosis.preflight.remarks import Remark, asides, losses
+from dashboard.diagnosis.preflight.script import Script, Step
+from dashboard.diagnosis.preflight.selection import Visible, select
+from dashboard.diagnosis.preflight.snapshot import Snapshot
+from dashboard.diagnosis.preflight.targets import Cascade, Target, TargetError
+from dashboard.diagnosis.report import blind_spot_json, finding_json, ref_json
+from dashboard.diagnosis.types import Diagnosis
+from watcher import kinds
+from watcher.records import BlindSpot, Json, Ref
+
+_IMMORTAL = ("default", "kube-system", "kube-public")
+_PARTIAL = BlindSpot("", "", "part of the target", "It is outside your scope.")
+_HOOKS = "What the chart's hooks do. Limbo does not read Helm's record, which is a Secret."
+
+
+@dataclass(frozen=True)
+class Forecast:
+    cluster: str
+    target: str
+    cascade: Cascade
+    taken: list[Ref]  # the target, and all that goes with it
+    findings: list[Diagnosis]
+    order: list[Step]  # empty if no order helps
+    obstacles: list[Diagnosis]  # what is then in the way even of the best order
+    remarks: list[Remark]
+    skipped: list[str]
+    blind_spots: list[BlindSpot]
+
+    @property
+    def verdict(self) -> str:
+        if self.findings:
+            return "blocked"
+        return "unknown" if any(not it.excluded for it in self.blind_spots) else "clean"
+
+
+def foresee(
+    real: Snapshot,
+    config: Config,
+    target: Target,
+    cascade: Cascade = Cascade.BACKGROUND,
+    visible: Visible = lambda scope: True,
+) -> Forecast:
+    """Raises TargetError."""
+    if target.tool == "kapp" and cascade is not Cascade.BACKGROUND:
+        raise TargetError("kapp has no choice of cascade. Leave it out.")
+    present = Present(real, config)
+    selection = select(present.sight, target, visible)
+    for record in selection.records:
+        if record.key == kinds.NAMESPACE and record.name in _IMMORTAL:
+            raise TargetError(f"The API server never deletes namespace {record.name}. Name what is in it instead.")
+    asked = present.rehearsal()
+    for stage in selection.stages:
+        asked.delete(stage, cascade)
+    findings = predict(present, asked)
+    plan: Teardown | None
+    plan, safe, obstacles = safe_teardown(present, selection, cascade, by_tool=bool(target.tool))
+    taken = {uid: it for uid, it in asked.reach.items() if uid in asked.targets or uid not in present.anyway.reach}
+    # The last user of a claim that is already deleting takes its data with it too.
+    freed = (it.record for uid, it in asked.world.went.items() if uid not in present.anyway.world.went)
+    remarks = [
+        *losses(present.sight, (taken | {it.uid: it for it in freed}).values()),
+        *asides(present.sight, selection, asked, cascade),
+        *_unchecked(asked, [it.ref for it in taken.values()], target),
+    ]
+    return Forecast(
+        cluster=real.name,
+        target=target.said,
+        cascade=cascade,
+        taken=[it.ref for it in taken.values()],
+        findings=findings,
+        order=list(Script(target, selection, asked, safe).steps(plan)) if plan else [],
+        obstacles=obstacles,
+        remarks=remarks,
+        skipped=selection.skipped,
+        blind_spots=[*real.blind_spots(), *([_PARTIAL] if selection.partial else [])],
+    )
+
+
+def _unchecked(asked: Rehearsal, taken: list[Ref], target: Target) -> list[Remark]:
+    first: dict[str, Ref] = {}
+    for ref in taken:
+        for doubt in sorted(asked.doubts.get(ref.uid, ())):
+            first.setdefault(doubt, ref)
+    hooks = [Remark("unchecked", _HOOKS)] if target.tool == "helm" else []
+    return [*(Remark("unchecked", doubt, (ref,)) for doubt, ref in first.items()), *hooks]
+
+
+def forecast_json(forecast: Forecast, pasteable: Callable[[str], str] = str) -> Json:
+    cluster = forecast.cluster
+    return {
+        "items": [finding_json(cluster, it) for it in forecast.findings],
+        "blind_spots": [blind_spot_json(cluster, it) for it in forecast.blind_spots],
+        "next": None,
+        "verdict": forecast.verdict,
+        "cascade": forecast.cascade.value,
+        "order": [
+            {
+                "title": step.title,
+                "why": step.why or None,
+                "warning": step.warning or None,
+                "objects": list(map(ref_json, step.objects)),
+                "command": pasteable(step.command),
+            }
+            for step in forecast.order
+        ],
+        "warnings": [
+            {"topic": it.topic, "text": it.text, "objects": list(map(ref_json, it.about))} for it in forecast.remarks
+        ],
+        "skipped": forecast.skipped,
+        "deletes": list(map(ref_json, forecast.taken)),
+    }

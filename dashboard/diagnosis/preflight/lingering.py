@@ -1,0 +1,115 @@
+"""Why something that is waited for is still there, whether or not anybody has asked it to go."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from dashboard.diagnosis import remedies, words
+from dashboard.diagnosis.admission import DELETE
+from dashboard.diagnosis.controllers import held_by_controller
+from dashboard.diagnosis.engine import Engine
+from dashboard.diagnosis.kubectl import kubectl, on
+from dashboard.diagnosis.leftovers import leftover
+from dashboard.diagnosis.preflight import apps
+from dashboard.diagnosis.preflight.awaited import Rest
+from dashboard.diagnosis.preflight.targets import Target
+from dashboard.diagnosis.preflight.verdicts import against, finding, holds
+from dashboard.diagnosis.sight import Sight
+from dashboard.diagnosis.steps import Hold, Note, incident
+from dashboard.diagnosis.types import Cause, Code, Confidence, Diagnosis, Evidence
+from watcher import kinds
+from watcher.records import HELM_RELEASE, KAPP_APP, KAPP_IDENTITY, Record
+
+NOT_ASKED = incident(Code.UNEXPLAINED, "not asked")
+
+
+def lingering(engine: Engine, target: Target, rest: Rest, records: Sequence[Record]) -> list[Diagnosis]:
+    """For some of `rest`. What only waits its turn behind another of them has no finding of its own."""
+    sight, found = engine.sight, list[Diagnosis]()
+    uids, spaces = {it.uid for it in rest.records}, {it.name for it in rest.records if it.key == kinds.NAMESPACE}
+    abandoned = _abandoned(sight, target, rest)
+    for record in records:
+        queued = record.namespace in spaces or any(it.uid in uids for it in record.owners)
+        if record.deletion:
+            diagnosis, trace = engine.trace(record)
+            sight.trace.absorb(trace)
+            found += filter(None, [diagnosis])
+        elif not queued or (record.uid in rest.needs and record.namespace not in spaces):
+            notes = _why_not_asked(sight, target, record, rest.needs.get(record.uid), abandoned)
+            found.append(replace(finding(sight, record, notes), since=record.created))
+    return found
+
+
+def _abandoned(sight: Sight, target: Target, rest: Rest) -> bool:
+    """Whether the tool has done all that it ever will."""
+    if target.tool == "helm":
+        readable = all(sight.sees(kind, target.home) for kind in (kinds.SECRET, kinds.CONFIG_MAP))
+        return readable and not apps.is_installed(apps.helm_records(sight, target.home, target.app))
+    return target.tool == "kapp" and not any(apps.kapp_deletes(it) and not it.deletion for it in rest.records)
+
+
+def _why_not_asked(sight: Sight, target: Target, record: Record, needs: str | None, abandoned: bool) -> list[Note]:
+    if left := leftover(sight, record):
+        return [left.hold]
+    if holds(refused := against(sight, record, DELETE)):
+        return refused
+    if needs:
+        notes = list(held_by_controller(sight, record, needs))
+        lost = any(it.cause.code in (Code.CONTROLLER_GONE, Code.CONTROLLER_DOWN) for it in holds(notes))
+        return notes if lost else [_not_asked(record, f"still has finalizer `{needs}`, and")]
+    if abandoned and target.tool == "helm" and HELM_RELEASE in record.annotations and not record.owners:
+        return [_left_by_helm(sight, target, record)]
+    if abandoned and target.tool == "kapp" and KAPP_APP in record.labels and not record.owners:
+        return [_inherited(sight, record)]
+    return [_not_asked(record, "is still here, and")]
+
+
+def _not_asked(record: Record, state: str) -> Hold:
+    cause = Cause(
+        code=Code.UNEXPLAINED,
+        at=record.ref,
+        confidence=Confidence.CERTAIN,
+        summary=f"{words.named(record.ref)} {state} nothing has asked it to go.",
+        reason="nothing has asked it to go",
+        advice="Delete it, if it should go. Waiting deletes nothing.",
+        incident=NOT_ASKED,
+        evidence=(Evidence("It has no deletionTimestamp.", None, on("get", record.ref)),),
+    )
+    effect = "`limbo wait` only waits. Check that the command which should have deleted it worked."
+    return Hold(cause, (remedies.manual(cause, "Delete it, if it should go", effect, [on("delete", record.ref)]),))
+
+
+def _left_by_helm(sight: Sight, target: Target, record: Record) -> Hold:
+    records = kubectl("get", "secrets", "-l", f"owner=helm,name={target.app}", namespace=target.home)
+    said = f"Its annotation `{HELM_RELEASE}` names `{target.app}`, which is not installed in `{target.home}`."
+    cause = Cause(
+        code=Code.LEAKED,
+        at=record.ref,
+        confidence=Confidence.LIKELY,
+        summary=f"{words.named(record.ref)} was left behind by Helm release `{target.app}`.",
+        reason=f"Helm release `{target.home}/{target.app}` went without cleaning up",
+        advice="Delete it, if nothing uses it.",
+        incident=incident(Code.LEAKED, record.mark),
+        evidence=(Evidence(said, command=records),),
+    )
+    return Hold(cause, (remedies.delete_leftover(sight, cause, record),))
+
+
+def _inherited(sight: Sight, record: Record) -> Hold:
+    label = record.labels[KAPP_APP]
+    said = f"It has the label `{KAPP_APP}={label}`, but no owner and no `{KAPP_IDENTITY}` annotation."
+    cause = Cause(
+        code=Code.NEVER_DELETED,
+        at=record.ref,
+        confidence=Confidence.LIKELY,
+        summary=f"{words.named(record.ref)} only inherited the app's label. kapp waits for it, but never deletes it.",
+        reason="kapp deletes only what it made",
+        advice="Delete it, or take the app's label off.",
+        incident=incident(Code.NEVER_DELETED, f"kapp:{label}"),
+        evidence=(Evidence(said, command=on("get", record.ref, "--show-labels")),),
+    )
+    effect = "If it should stay, take the app's label off, and kapp stops waiting for it. If not, delete it."
+    decide = remedies.manual(cause, "Decide whether it should stay", effect, [on("label", record.ref, f"{KAPP_APP}-")])
+    return Hold(cause, (decide, remedies.delete_leftover(sight, cause, record)))

@@ -1,0 +1,168 @@
+"""What the engine finds once a rehearsal is over, less what it would have found anyway."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cached_property
+
+from msgspec.structs import replace
+
+from dashboard.config.schema import Config
+from dashboard.diagnosis import absent, words
+from dashboard.diagnosis.controllers import attribution_of, controller_of, held_by_controller
+from dashboard.diagnosis.engine import Engine
+from dashboard.diagnosis.held import Held
+from dashboard.diagnosis.preflight.companions import installed_for
+from dashboard.diagnosis.preflight.dead_ends import dead_ends
+from dashboard.diagnosis.preflight.imagined import Imagined
+from dashboard.diagnosis.preflight.rehearsal import Rehearsal
+from dashboard.diagnosis.preflight.snapshot import Snapshot
+from dashboard.diagnosis.preflight.verdicts import finding
+from dashboard.diagnosis.rules import is_kubernetes_own
+from dashboard.diagnosis.sight import Sight, order
+from dashboard.diagnosis.steps import Note
+from dashboard.diagnosis.types import Cause, Code, Diagnosis, Edge, Evidence
+from watcher import kinds
+from watcher.records import Record
+
+STRANDED = "stays, but could no longer be deleted"
+
+_BACKENDS = (kinds.POD, kinds.SERVICE, kinds.ENDPOINT_SLICE)
+_CONTROLLERS = frozenset((*kinds.DETAILED, kinds.POD, kinds.SERVICE_ACCOUNT))
+_DISABLED = ("gone", "deleting", "down", "forbidden")
+
+
+class Present:
+    """The real cluster, and what becomes of it if nobody deletes anything more."""
+
+    def __init__(self, real: Snapshot, config: Config) -> None:
+        self.real, self.engine = real, Engine(real, config)
+        self.sight = self.engine.sight
+
+    def rehearsal(self) -> Rehearsal:
+        return Rehearsal(self.real, self.sight)
+
+    @cached_property
+    def anyway(self) -> Rehearsal:
+        rehearsal = self.rehearsal()
+        rehearsal.delete([])
+        return rehearsal
+
+    @cached_property
+    def later(self) -> Engine:
+        return Engine(self.anyway.world, self.sight.config, self.sight)
+
+    def incidents(self, record: Record) -> set[str]:
+        now = self.anyway.world.current(next(iter(self.sight.records(record.key, uid=record.uid)), record))
+        found = self.later.diagnose(now) if now else None
+        return {cause.incident for cause in found.causes} if found else set()
+
+
+def predict(present: Present, rehearsal: Rehearsal) -> list[Diagnosis]:
+    engine = Engine(rehearsal.world, present.sight.config, present.sight)
+    found = {it.object.uid: it for it in _stuck(present, rehearsal, engine)}
+    chained = {edge.target.uid for it in found.values() for edge in it.chain}
+    refused = (
+        it
+        for uid, it in rehearsal.refused.items()
+        if uid not in chained and uid not in rehearsal.world.went and _is_ours(present, rehearsal, uid)
+    )
+    touched = {
+        it.key for it in (*rehearsal.world.changed.values(), *(it.record for it in rehearsal.world.went.values()))
+    }
+    stranded = _stranded(present, rehearsal, engine.sight) if touched & _CONTROLLERS else ()
+    dead = _newly_dead(present, engine.sight) if touched.intersection(_BACKENDS) else ()
+    for it in (*refused, *stranded, *dead, *_left_over(present, rehearsal.world, engine)):
+        found.setdefault(it.object.uid, it)
+    return [_foretold(it, rehearsal.world) for it in found.values()]
+
+
+def _is_ours(present: Present, rehearsal: Rehearsal, uid: str) -> bool:
+    return uid in rehearsal.targets or (uid in rehearsal.reach and uid not in present.anyway.reach)
+
+
+def _stuck(present: Present, rehearsal: Rehearsal, engine: Engine) -> Iterator[Diagnosis]:
+    deleting = sorted(rehearsal.world.deleting(), key=order)
+    ours = {it.uid: _diagnosed(present, engine, it) for it in deleting if _is_ours(present, rehearsal, it.uid)}
+    yield from filter(None, ours.values())
+    chained = {edge.target.uid for it in ours.values() if it for edge in it.chain}
+    for record in (it for it in deleting if it.uid not in ours):
+        found = engine.diagnose(record)
+        if found and (record.uid in chained or {it.incident for it in found.causes} - present.incidents(record)):
+            yield found
+
+
+def _diagnosed(present: Present, engine: Engine, record: Record) -> Diagnosis | None:
+    found = engine.diagnose(record)
+    if found and all(it.code is Code.UNEXPLAINED for it in found.causes):
+        # A loop is known by its latest births, of which an imagined future has none.
+        real = next(iter(present.sight.records(record.key, uid=record.uid)), None)
+        today = present.engine.diagnose(real) if real else None
+        if today and any(it.code is Code.RECREATE_LOOP for it in today.causes):
+            return replace(today, state=found.state)
+    return found
+
+
+def _stranded(present: Present, rehearsal: Rehearsal, sight: Sight) -> Iterator[Diagnosis]:
+    """Objects that stay, and have lost the controller that their own deletion will need."""
+    for real in sorted(present.real.finalized(), key=order):
+        if not (record := rehearsal.world.current(real)) or record.deletion:
+            continue
+        notes: list[Note] = []
+        for finalizer in dict.fromkeys(record.finalizers):
+            if is_kubernetes_own(sight, record, finalizer):
+                continue
+            now = controller_of(sight, record, finalizer)
+            if now.status not in _DISABLED or now.status == controller_of(present.later.sight, real, finalizer).status:
+                continue
+            if now.status in ("gone", "deleting"):
+                notes.append(
+                    absent.gone(Held(sight, record, finalizer, False, attribution_of(sight, record, finalizer)))
+                )
+                notes += [Edge(record.ref, now.workload, "finalized by", finalizer=finalizer)] if now.workload else []
+            else:
+                notes += held_by_controller(sight, record, finalizer)
+        if notes:
+            found = finding(sight, record, notes)
+            causes = tuple(replace(it, summary=_still_needs(it)) for it in found.causes)
+            yield replace(found, causes=causes, summary=causes[0].summary)
+
+
+def _still_needs(cause: Cause) -> str:
+    return f"{words.named(cause.at)} {STRANDED}, because {cause.reason}."
+
+
+def _newly_dead(present: Present, sight: Sight) -> Iterator[Diagnosis]:
+    if dead := dead_ends(sight):
+        before = {it.causes[0].incident for it in dead_ends(present.later.sight)}
+        yield from (it for it in dead if it.causes[0].incident not in before)
+
+
+def _left_over(present: Present, world: Imagined, engine: Engine) -> Iterator[Diagnosis]:
+    sight, suspects = engine.sight, dict[str, Record]()
+    went = [it.record for it in world.went.values()]
+    marks = {it.mark for it in went if it.mark.startswith("kapp:")}
+    marks |= {f"helm:{it.namespace}/{it.labels.get('name')}" for it in went if it.labels.get("owner") == "helm"}
+    suspects.update((it.uid, it) for mark in marks for it in world.records(mark=mark))
+    for record in went:
+        suspects.update((it.uid, it) for it in world.records(owner=record.uid))
+        if "." in record.key.group:
+            suspects.update((it.uid, it) for it in installed_for(sight, record.key, record.namespace, record.name))
+    for record in sorted(suspects.values(), key=order):
+        if not record.deletion and (found := engine.diagnose(record)) and not present.incidents(record):
+            yield found
+
+
+def _foretold(found: Diagnosis, world: Imagined) -> Diagnosis:
+    """With no time in it that has yet to come."""
+
+    def told(piece: Evidence) -> Evidence:
+        if not piece.at or piece.at < world.begun:
+            return piece
+        if piece.about and piece.about.uid in world.went:
+            return Evidence(f"{words.placed(piece.about)} goes with this deletion.", about=piece.about)
+        return replace(piece, at=None)
+
+    causes = tuple(replace(it, evidence=tuple(dict.fromkeys(map(told, it.evidence)))) for it in found.causes)
+    now = world.real.now
+    return replace(found, since=min(found.since, now), stuck_at=now, critical_at=now, causes=causes)

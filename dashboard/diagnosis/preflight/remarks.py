@@ -1,0 +1,91 @@
+"""What someone should know before a deletion, although it will not hold it up."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+
+from dashboard.config.durations import say_duration
+from dashboard.diagnosis import objects, words
+from dashboard.diagnosis.likeness import built_in
+from dashboard.diagnosis.preflight.companions import CLAIMS, store_of
+from dashboard.diagnosis.preflight.rehearsal import Rehearsal
+from dashboard.diagnosis.preflight.selection import Selection
+from dashboard.diagnosis.preflight.targets import Cascade
+from dashboard.diagnosis.sight import Sight, order
+from watcher import kinds
+from watcher.records import Record, Ref
+
+SLOW = timedelta(minutes=5)
+
+
+@dataclass(frozen=True, slots=True)
+class Remark:
+    topic: str  # data-loss, kept, recreated, slow, cascade, unchecked
+    text: str
+    about: tuple[Ref, ...] = ()
+
+
+def tally(refs: Iterable[Ref], most: int = 4) -> str:
+    counts = Counter(it.kind for it in refs)
+    shown = [words.counted(count, kind) for kind, count in counts.most_common()]
+    if len(shown) > most:
+        rest = sum(count for _, count in counts.most_common()[most - 1 :])
+        shown = [*shown[: most - 1], words.counted(rest, "other object")]
+    return words.listed(shown, most)
+
+
+def some(refs: Sequence[Ref]) -> str:
+    return words.listed([words.placed(it) for it in refs]) if len(refs) <= 2 else tally(refs)
+
+
+def losses(sight: Sight, doomed: Iterable[Record]) -> Iterator[Remark]:
+    """Stored data that is destroyed."""
+    records, told = sorted(doomed, key=order), set()
+    for claim in (it for it in records if it.key in CLAIMS):
+        subject = words.placed(claim.ref)
+        if (found := store_of(sight, claim)) is None:
+            said = f"The data of {subject} may be destroyed: Limbo cannot read its reclaim policy."
+            yield Remark("data-loss", said, (claim.ref,))
+        elif found[1] == "Delete":
+            told.add(name := found[0]["metadata"]["name"])
+            size = objects.text(found[0], "spec", "capacity", "storage")
+            said = f"The data of {subject}{f' ({size})' if size else ''} is destroyed: `{name}` has the policy Delete."
+            yield Remark("data-loss", said, (claim.ref,))
+    for volume in (it for it in records if it.key == kinds.VOLUME and it.name not in told):
+        if objects.text(sight.whole(volume), "spec", "persistentVolumeReclaimPolicy") == "Delete":
+            said = f"The data of {words.placed(volume.ref)} is destroyed once it is unbound: it has the policy Delete."
+            yield Remark("data-loss", said, (volume.ref,))
+
+
+def longest_grace(sight: Sight, records: Iterable[Record]) -> tuple[timedelta, Ref | None]:
+    pods = (it for it in records if it.key == kinds.POD)
+    graces = ((objects.dig(sight.whole(it), "spec", "terminationGracePeriodSeconds") or 0, it.ref) for it in pods)
+    seconds, pod = max(graces, key=lambda it: it[0], default=(0, None))
+    return timedelta(seconds=min(seconds, 10**9)), pod
+
+
+def asides(sight: Sight, selection: Selection, rehearsal: Rehearsal, cascade: Cascade) -> Iterator[Remark]:
+    world, targets = rehearsal.world, selection.records
+    if kept := tuple(it.ref for it in selection.kept if it.uid not in rehearsal.reach):
+        yield Remark("kept", f"Kept on purpose, by annotation: {some(kept)}.", kept)
+    if cascade is Cascade.ORPHAN:
+        below = (it for target in targets for it in sight.records(owner=target.uid))
+        if orphans := tuple(it.ref for it in below if it.uid not in rehearsal.reach):
+            yield Remark("kept", f"Left with no owner, as asked: {some(orphans)}.", orphans)
+    for target in targets:
+        controlling = (it for link in target.owners if link.controller for it in world.records(link.key, uid=link.uid))
+        if owner := next((it for it in controlling if not it.deletion), None):
+            said = f"{words.placed(target.ref)} is controlled by {words.named(owner.ref)}, which may make it again."
+            yield Remark("recreated", said, (target.ref, owner.ref))
+        if cascade is Cascade.FOREGROUND and not built_in(target.key.group) and sight.records(owner=target.uid):
+            said = (
+                f"If the operator of {words.placed(target.ref)} recreates dependents while it is deleting, a "
+                "foreground deletion never ends. That cannot be seen beforehand; a background one is safe from it."
+            )
+            yield Remark("cascade", said, (target.ref,))
+    grace, pod = longest_grace(sight, (it for it in rehearsal.reach.values() if not it.deletion))
+    if pod and grace > SLOW:
+        yield Remark("slow", f"{words.placed(pod)} may take its grace period of {say_duration(grace)} to stop.", (pod,))

@@ -1,0 +1,98 @@
+"""Deletions that would hang if they were asked for today."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from dashboard.diagnosis import absent, words
+from dashboard.diagnosis.controllers import attribution_of, controller_of, held_by_controller
+from dashboard.diagnosis.held import Held
+from dashboard.diagnosis.preflight.dead_ends import dead_ends
+from dashboard.diagnosis.preflight.verdicts import holds
+from dashboard.diagnosis.report import cause_json, ref_json, stable_id
+from dashboard.diagnosis.rules import is_kubernetes_own
+from dashboard.diagnosis.sight import Sight, order
+from dashboard.diagnosis.types import Cause, Code, Evidence
+from watcher.records import Json, Record, Ref
+
+SAMPLE = 20
+_BROKEN = (Code.CONTROLLER_GONE, Code.CONTROLLER_DOWN, Code.CONTROLLER_FORBIDDEN)
+_PRECEDENCE = list(Code)
+
+
+@dataclass(frozen=True)
+class Hazard:
+    """One risk: a cause, and the live objects that would run into it. With none, it could be any."""
+
+    cause: Cause
+    objects: tuple[Ref, ...] = ()
+
+    @property
+    def latent(self) -> bool:
+        """Nothing is broken: it takes one particular deletion to set it off."""
+        return self.cause.code is Code.SELF_DEADLOCK
+
+    @property
+    def summary(self) -> str:
+        if not self.objects:
+            return self.cause.summary
+        kinds = {it.kind for it in self.objects}
+        many = words.counted(len(self.objects), kinds.pop() if len(kinds) == 1 else "object")
+        subject = words.placed(self.objects[0]) if len(self.objects) == 1 else many
+        if self.latent:
+            return f"Deleting namespace `{self.objects[0].scope}` would hang on {subject}, because {self.cause.reason}."
+        return f"{subject} would hang if deleted, because {self.cause.reason}."
+
+
+def hazards(
+    sight: Sight, finalized: Sequence[Record], within: Callable[[Ref], bool] = lambda ref: True
+) -> list[Hazard]:
+    groups: dict[str, tuple[Cause, dict[str, Ref]]] = {}
+    for record in sorted((it for it in finalized if not it.deletion and within(it.ref)), key=order):
+        for cause in _in_wait_for(sight, record):
+            groups.setdefault(cause.incident, (cause, {}))[1][record.uid] = record.ref
+    found = [Hazard(cause, tuple(refs.values())) for cause, refs in groups.values()]
+    found += (Hazard(it.causes[0]) for it in dead_ends(sight))
+    return sorted(found, key=lambda it: (_PRECEDENCE.index(it.cause.code), -len(it.objects), it.cause.incident))
+
+
+def _in_wait_for(sight: Sight, record: Record) -> Iterator[Cause]:
+    for finalizer in dict.fromkeys(record.finalizers):
+        if is_kubernetes_own(sight, record, finalizer):
+            continue
+        controller = controller_of(sight, record, finalizer)
+        held = Held(sight, record, finalizer, False, attribution_of(sight, record, finalizer))
+        if controller.status in ("gone", "deleting", "down", "forbidden"):
+            cause = holds(held_by_controller(sight, record, finalizer))[0].cause
+            if cause.code is Code.SELF_DEADLOCK:  # its namespace is going, and has yet to come to this object
+                cause = absent.gone(held).cause
+            if cause.code in _BROKEN:
+                yield cause
+        elif (
+            controller.status == "running" and controller.workload and controller.workload.namespace == record.ref.scope
+        ):
+            yield _housemates(held, controller.workload)
+
+
+def _housemates(held: Held, workload: Ref) -> Cause:
+    said = "A namespace's pods are deleted first, and none can start there again."
+    return held.cause(
+        Code.SELF_DEADLOCK,
+        f"{held.subject} shares a namespace with its controller, `{workload.name}`.",
+        f"the controller, {words.named(workload)}, runs in that same namespace",
+        "Delete what it finalizes before the namespace, or run the controller in another one.",
+        Evidence(said),
+    )
+
+
+def hazard_json(cluster: str, hazard: Hazard) -> Json:
+    return {
+        "id": stable_id(cluster, "risk", hazard.cause.incident),
+        "cluster": cluster,
+        "code": hazard.cause.code.value,
+        "summary": hazard.summary,
+        "count": len(hazard.objects),
+        "objects": list(map(ref_json, hazard.objects[:SAMPLE])),
+        "cause": cause_json(hazard.cause),
+    }

@@ -1,0 +1,169 @@
+"""The objects that a target means, in the order in which its own command would delete them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+from dashboard.diagnosis import objects, words
+from dashboard.diagnosis.kubectl import target as spelled
+from dashboard.diagnosis.preflight import apps
+from dashboard.diagnosis.preflight.spelling import closest, did_you_mean, kinds_called, no_such_kind
+from dashboard.diagnosis.preflight.targets import Name, Target, TargetError
+from dashboard.diagnosis.sight import Sight
+from watcher import kinds
+from watcher.records import Kind, Record, Resource
+
+Visible = Callable[[str | None], bool]  # of a namespace; None stands for what is cluster-scoped
+
+# What kubectl calls `all`.
+_ALL = ("pods", "rc", "services", "daemonsets", "deployments", "replicasets", "statefulsets", "hpa", "cronjobs", "jobs")
+
+
+@dataclass
+class Selection:
+    stages: list[list[Record]]  # each is waited for before the next begins
+    skipped: list[str] = field(default_factory=list)
+    kept: list[Record] = field(default_factory=list)  # the tool leaves them on purpose
+    partial: bool = False  # some of the target is outside the asker's scope
+    label: str = ""  # of a kapp app that has no record
+
+    @property
+    def records(self) -> list[Record]:
+        return [it for stage in self.stages for it in stage]
+
+
+def select(sight: Sight, target: Target, visible: Visible = lambda scope: True) -> Selection:
+    """No answer depends on whether something exists that is not `visible`."""
+    if target.tool:
+        # A release is its namespace's business, the objects that it has elsewhere included.
+        if not visible(target.home):
+            raise TargetError(f"Namespace {target.home} is outside your scope. Name one that your teams own.")
+        if found := _helm(sight, target) if target.tool == "helm" else _kapp(sight, target, visible):
+            return found
+        what = "Helm release" if target.tool == "helm" else "kapp app"
+        fix = did_you_mean(elsewhere(sight, target, visible)) or f"`{target.tool} list -A` lists them."
+        unread = "" if sight.sees(kinds.SECRET, target.home) else " that can be read"
+        raise TargetError(f"There is no {what} {target.app!r}{unread} in namespace {target.home}. {fix}")
+    if target.selector:
+        if not (found_all := [it for it in labelled(sight, target) if visible(it.ref.scope)]):
+            place = f" in namespace {target.namespace}" if target.namespace else ""
+            raise TargetError(f"Nothing that can be read{place} matches {target.said}. Check the labels.")
+        return Selection([found_all])
+    selection = Selection([[]])
+    for name in target.names:
+        resource = resource_of(sight, name)
+        namespace = namespace_of(resource, name, target)
+        record = sight.find(resource.key, namespace, name.name) if resource else None
+        if not visible(name.name if resource and resource.key == kinds.NAMESPACE else namespace):
+            if not target.from_manifests:
+                raise TargetError("That is outside your scope. Name something in a namespace that your teams own.")
+            selection.skipped.append(f"{name.kind} `{name.name}`: it is outside your scope.")
+            selection.partial = True
+        elif record:
+            selection.stages[0].append(record)
+        elif target.from_manifests:
+            selection.skipped.append(why_skipped(sight, resource, name, namespace))
+        else:
+            raise TargetError(_missing(sight, resource, name, namespace, visible))
+    return selection
+
+
+def resource_of(sight: Sight, name: Name) -> Resource | None:
+    if isinstance(name.kind, Kind):
+        return sight.resource(name.kind)
+    return next(iter(kinds_called(sight.resources().values(), name.kind)), None)
+
+
+def namespace_of(resource: Resource | None, name: Name, target: Target) -> str | None:
+    return None if resource and not resource.namespaced else name.namespace or target.home
+
+
+def unknown_kind(sight: Sight, word: str) -> str:
+    return no_such_kind(sight.resources().values(), word, (it.resource for it in sight.blind_spots() if not it.kind))
+
+
+def why_skipped(sight: Sight, resource: Resource | None, name: Name, namespace: str | None) -> str:
+    if not resource:
+        failing = isinstance(name.kind, Kind) and sight.group_fails(name.kind.group)
+        return f"{name.kind} `{name.name}`: " + ("its API does not answer." if failing else "its kind is not served.")
+    subject = f"{resource.kind} `{f'{namespace}/' if namespace else ''}{name.name}`"
+    if resource.key in kinds.UNFOLLOWED:
+        return f"{subject}: Limbo does not follow {words.plural(resource.kind)}."
+    return f"{subject}: " + (
+        "it is not in the cluster." if sight.sees(resource.key, namespace) else "it cannot be read."
+    )
+
+
+def labelled(sight: Sight, target: Target) -> list[Record]:
+    """With a namespace, only what is in it."""
+    only: list[Kind | None] = []
+    for word in target.kinds:
+        for each in _ALL if word == "all" else (word,):
+            found = kinds_called(sight.resources().values(), each)
+            if not found and word != "all":
+                raise TargetError(unknown_kind(sight, word))
+            only += [it.key for it in found[:1]]
+    pool = (it for kind in dict.fromkeys(only or [None]) for it in _within(sight, kind, target.namespace))
+    return [it for it in pool if objects.selects(target.selector, it.labels)]
+
+
+def _within(sight: Sight, kind: Kind | None, namespace: str | None) -> list[Record]:
+    resource = sight.resource(kind) if kind else None
+    return list(sight.records(kind, namespace=None if resource and not resource.namespaced else namespace))
+
+
+def elsewhere(sight: Sight, target: Target, visible: Visible = lambda scope: True) -> Iterator[str]:
+    """The same release or app in other namespaces."""
+    if target.tool == "helm":
+        found = [it for it in apps.helm_records(sight, None, target.app) if apps.is_installed([it])]
+    else:
+        found = list(filter(None, [apps.kapp_record(sight, None, target.app)]))
+    return (f"{target.tool}:{target.app} -n {it.namespace}" for it in found if visible(it.namespace))
+
+
+def _helm(sight: Sight, target: Target) -> Selection | None:
+    made, records = apps.helm_objects(sight, target.home, target.app), apps.helm_records(sight, target.home, target.app)
+    if not made and not records:
+        return None
+    going = sorted((it for it in made if not apps.helm_keeps(it)), key=apps.helm_order)
+    return Selection([[*going, *records]], kept=list(filter(apps.helm_keeps, made)))
+
+
+def _kapp(sight: Sight, target: Target, visible: Visible) -> Selection | None:
+    record = apps.kapp_record(sight, target.home, target.app)
+    label = app_label(sight, record) if record else target.app
+    marked = apps.kapp_objects(sight, label)
+    if not record and not any(visible(it.ref.scope) for it in marked):
+        return None
+    made = [it for it in marked if apps.kapp_deletes(it)]
+    stages = apps.kapp_stages([it for it in made if not apps.kapp_keeps(it)])
+    kept = list(filter(apps.kapp_keeps, made))
+    return Selection([*stages, [record] if record else []], kept=kept, label="" if record else label)
+
+
+def app_label(sight: Sight, record: Record) -> str:
+    if not (label := apps.kapp_label(sight, record)):
+        raise TargetError(
+            f"kapp's record, ConfigMap {record.ref.path}, does not give the app's label. "
+            "Write kapp:VALUE, with the value of its objects' label kapp.k14s.io/app."
+        )
+    return label
+
+
+def _missing(sight: Sight, resource: Resource | None, name: Name, namespace: str | None, visible: Visible) -> str:
+    if not resource:
+        return unknown_kind(sight, str(name.kind))
+    if resource.key in kinds.UNFOLLOWED or not {"list", "delete"} <= set(resource.verbs):
+        return f"Limbo does not follow the deletion of {resource.name}. Name another kind."
+    place = f" in namespace {namespace}" if namespace else ""
+    if not sight.sees(resource.key, namespace):
+        return f"{resource.name} cannot be read{place}, so nothing can be said of {name.name!r}. Check Limbo's rights."
+    others = [it for it in sight.records(resource.key) if visible(it.ref.scope)]
+    near = [name.name] if any(it.name == name.name for it in others) else closest(name.name, {it.name for it in others})
+    fix = did_you_mean(flagged(it) for each in near for it in others if it.name == each) or "It may be gone already."
+    return f"There is no {resource.kind} {name.name!r}{place}. {fix}"
+
+
+def flagged(record: Record) -> str:
+    return spelled(record.ref) + (f" -n {record.namespace}" if record.namespace else "")

@@ -1,0 +1,80 @@
+"""A real cluster that is asked each question once, so that many rehearsals all start from the same facts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from datetime import datetime
+from typing import Any, TypeVar, cast
+
+from dashboard.diagnosis.cluster import Cluster
+from watcher.records import Access, BlindSpot, DryRun, Gone, Json, Kind, Record, Resource
+
+T = TypeVar("T")
+Try = Callable[[Record, str | None], DryRun | None]
+
+# Each passes through every webhook that matches it. Beyond this many, admission is reasoned about instead.
+MOST_DRY_RUNS = 500
+
+
+class Snapshot:
+    """Implements `Cluster`. It makes dry runs only with `tries`; `finalized` is a quicker way than reading all."""
+
+    def __init__(
+        self, cluster: Cluster, tries: Try | None = None, finalized: Callable[[], Sequence[Record]] | None = None
+    ) -> None:
+        self.name, self.now = cluster.name, cluster.now
+        self._cluster, self._tries, self._finalized = cluster, tries, finalized
+        self._answers: dict[Hashable, Any] = {}
+        self._tried = 0
+
+    def _once(self, ask: Callable[..., T], *args: Hashable, **filters: str | None) -> T:
+        key = (ask, args, frozenset(filters.items()))
+        if key not in self._answers:
+            self._answers[key] = ask(*args, **filters)
+        return cast(T, self._answers[key])
+
+    def finalized(self) -> Sequence[Record]:
+        """Every object that has a finalizer."""
+        return self._once(self._finalized or self._with_finalizers)
+
+    def _with_finalizers(self) -> Sequence[Record]:
+        return [it for it in self._cluster.records() if it.finalizers]
+
+    def resources(self) -> Mapping[Kind, Resource]:
+        return self._cluster.resources()
+
+    def blind_spots(self) -> Sequence[BlindSpot]:
+        return self._cluster.blind_spots()
+
+    def sees(self, kind: Kind, namespace: str | None = None) -> bool:
+        return self._cluster.sees(kind, namespace)
+
+    def records(self, kind: Kind | None = None, **filters: str | None) -> Sequence[Record]:
+        return self._once(self._cluster.records, kind, **filters)
+
+    def deleting(self) -> Sequence[Record]:
+        return self._once(self._cluster.deleting)
+
+    def suspects(self) -> Iterable[Record]:
+        return self._cluster.suspects()
+
+    def gone(self, kind: Kind | None = None, **filters: str | None) -> Sequence[Gone]:
+        return self._once(self._cluster.gone, kind, **filters)
+
+    def last_scaled(self, uid: str) -> tuple[datetime, int] | None:
+        return self._once(self._cluster.last_scaled, uid)
+
+    def details(
+        self, kind: Kind, namespace: str | None = None, *, labels: str = "", fields: str = ""
+    ) -> Sequence[Json] | None:
+        return self._once(self._cluster.details, kind, namespace, labels=labels, fields=fields)
+
+    def allowed(self, access: Access) -> bool | None:
+        return self._once(self._cluster.allowed, access)
+
+    def dry_run(self, record: Record, finalizer: str | None) -> DryRun | None:
+        key = ("dry run", record.uid, finalizer)
+        if key not in self._answers and self._tries and self._tried < MOST_DRY_RUNS:
+            self._tried += 1
+            self._answers[key] = self._tries(record, finalizer)
+        return self._answers.get(key)

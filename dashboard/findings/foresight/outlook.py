@@ -1,0 +1,74 @@
+"""A cluster's risks, as one viewer may see them."""
+
+from __future__ import annotations
+
+import statistics
+from collections import defaultdict
+from dataclasses import dataclass
+
+from django.core.cache import cache
+from msgspec.structs import replace
+
+from dashboard import runtime
+from dashboard.accounts.redaction import is_hidden, redact_cause
+from dashboard.accounts.scope import Scope
+from dashboard.diagnosis import words
+from dashboard.diagnosis.preflight.risks import Hazard, hazards
+from dashboard.diagnosis.report import stable_id
+from dashboard.diagnosis.sight import Sight
+from dashboard.findings.foresight.reading import snapshot
+from watcher.models import Cluster, Event
+from watcher.records import Kind
+
+# Working them out calls the cluster, and an open page asks at every change.
+REMEMBERED_FOR = 10
+SAMPLE = 5000
+# Creation times are whole seconds, so even a finalizer that comes at once can seem a second late.
+PROMPT = 2.0
+# Later than this, a finalizer came with a new controller or a change of spec, and says nothing of new objects.
+ADOPTION = 3600.0
+
+
+@dataclass(frozen=True)
+class Window:
+    """The time after an object's creation in which deleting it skips its cleanup."""
+
+    cluster: str
+    kind: Kind
+    finalizer: str
+    median: float
+    longest: float
+    seen: int
+
+
+def hazards_in(cluster: Cluster, scope: Scope) -> list[Hazard]:
+    """None in a stale cluster, whose callers must say that it is."""
+    if not cluster.fresh:
+        return []
+    key = f"risks:{stable_id(cluster.name, repr(scope))}"
+    found: list[Hazard] | None = cache.get(key)
+    if found is None:
+        real = snapshot(cluster)
+        every = hazards(Sight(real, runtime.config()), real.finalized(), lambda it: scope.allows(real.name, it.scope))
+        found = [_within(it, cluster.name, scope) for it in every]
+        cache.set(key, found, REMEMBERED_FOR)
+    return found
+
+
+def _within(hazard: Hazard, cluster: str, scope: Scope) -> Hazard:
+    cause = redact_cause(hazard.cause, cluster, scope)
+    if is_hidden(cause.at):
+        cause = replace(cause, summary=words.sentence(f"deletions may hang, because {cause.reason}"))
+    return Hazard(cause, hazard.objects)
+
+
+def windows_in(cluster: Cluster, scope: Scope) -> list[Window]:
+    """The longest first."""
+    arrivals = Event.objects.filter(cluster=cluster, type=Event.Type.ADDED, witnessed=True, seconds__lte=ADOPTION)
+    delays: dict[tuple[Kind, str], list[float]] = defaultdict(list)
+    rows = arrivals.order_by("-at").values_list("group", "kind", "finalizer", "scope", "seconds")
+    for group, kind, finalizer, namespace, seconds in rows[:SAMPLE]:
+        if scope.allows(cluster.name, namespace or None):
+            delays[Kind(group, kind), finalizer].append(seconds or 0)
+    found = (Window(cluster.name, *key, statistics.median(it), max(it), len(it)) for key, it in delays.items())
+    return sorted((it for it in found if it.median >= PROMPT), key=lambda it: (-it.median, it.kind, it.finalizer))

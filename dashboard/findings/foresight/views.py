@@ -1,0 +1,138 @@
+"""The Risks page, and "What if I delete this?"."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from urllib.parse import urlencode
+
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+from django.urls import reverse
+from django.views.decorators.http import require_http_methods
+from pydantic import BaseModel, ValidationError
+
+from dashboard.accounts.access import requires, user_of
+from dashboard.accounts.models import Role
+from dashboard.accounts.redaction import is_hidden
+from dashboard.accounts.scope import scope_of
+from dashboard.diagnosis.kubectl import target
+from dashboard.diagnosis.preflight.remarks import tally
+from dashboard.diagnosis.preflight.risks import Hazard
+from dashboard.diagnosis.preflight.targets import Cascade
+from dashboard.diagnosis.report import stable_id
+from dashboard.diagnosis.types import Cause, Diagnosis
+from dashboard.findings import sight
+from dashboard.findings.filters import Text
+from dashboard.findings.foresight.outlook import hazards_in, windows_in
+from dashboard.findings.foresight.question import LARGEST_MANIFESTS, Answer, Question, Unanswerable, answer
+from dashboard.findings.views.base import ROWS, page, read_filters
+from watcher.records import Ref
+
+_TONES = {"blocked": "bad", "unknown": "warn", "clean": "good"}
+
+
+class Filters(BaseModel):
+    cluster: Text = ""
+
+
+@dataclass(frozen=True)
+class Row:
+    cluster: str
+    hazard: Hazard
+
+    @property
+    def id(self) -> str:
+        return stable_id(self.cluster, self.hazard.cause.incident)
+
+    @property
+    def what_if(self) -> str:
+        """The deletion that shows it."""
+        if not self.hazard.objects:
+            return ""
+        first = self.hazard.objects[0]
+        asked = {"target": target(first), "namespace": first.namespace or ""}
+        query = {"cluster": self.cluster} | ({"target": f"ns/{first.scope}"} if self.hazard.latent else asked)
+        return f"{reverse('what-if')}?{urlencode(query)}"
+
+
+@page
+def risks(request: HttpRequest) -> HttpResponse:
+    user = user_of(request)
+    filters, problems = read_filters(request, Filters)
+    sights, scope = sight.sights(user), scope_of(user)
+    chosen = [it for it in sights if filters.cluster in ("", it.cluster.name)]
+    rows = [Row(it.cluster.name, hazard) for it in chosen for hazard in hazards_in(it.cluster, scope)]
+    context = {
+        "filters": filters,
+        "problems": problems,
+        "sights": sights,
+        "chosen": chosen,
+        "troubled": not chosen or any(it.state != "fresh" for it in chosen),
+        "broken": [it for it in rows if not it.hazard.latent],
+        "latent": [it for it in rows if it.hazard.latent],
+        "windows": [window for it in chosen for window in windows_in(it.cluster, scope)],
+    }
+    return render(request, "foresight/risks.html", context)
+
+
+@dataclass
+class Trouble:
+    """The predicted findings that share a cause."""
+
+    cause: Cause
+    fate: str
+    objects: list[Ref] = field(default_factory=list)
+
+    @property
+    def shown(self) -> list[Ref]:
+        return [it for it in self.objects if not is_hidden(it)][:ROWS]
+
+
+def _troubles(findings: list[Diagnosis], fates: list[str]) -> list[Trouble]:
+    found: dict[str, Trouble] = {}
+    for finding, fate in zip(findings, fates, strict=True):
+        for cause in {it.incident: it for it in reversed(finding.causes)}.values():
+            found.setdefault(cause.incident, Trouble(cause, fate)).objects.append(finding.object)
+    return list(found.values())
+
+
+def _described(found: Answer) -> dict[str, object]:
+    forecast = found.forecast
+    return {
+        "answer": found,
+        "forecast": forecast,
+        "tone": _TONES[forecast.verdict],
+        "troubles": _troubles(forecast.findings, found.fates)[:ROWS],
+        "obstacles": _troubles(forecast.obstacles, [""] * len(forecast.obstacles))[:ROWS],
+        "losses": [it for it in forecast.remarks if it.topic == "data-loss"],
+        "notes": [it for it in forecast.remarks if it.topic != "data-loss"],
+        "blind": [it for it in forecast.blind_spots if not it.excluded],
+        "tally": tally(forecast.taken, 6),
+        "script": " &&\n".join(it.command for it in forecast.order),
+    }
+
+
+@requires(Role.VIEWER)
+@require_http_methods(["GET", "HEAD", "POST"])
+def what_if(request: HttpRequest) -> HttpResponse:
+    """A POST changes nothing either: it only carries manifests, which are not kept."""
+    user = user_of(request)
+    given = (request.POST if request.method == "POST" else request.GET).dict()
+    file = request.FILES.get("file")
+    context: dict[str, object] = {
+        "given": given,
+        "sights": sight.sights(user),
+        "cascades": list(Cascade),
+        "largest": LARGEST_MANIFESTS,
+    }
+    status = 200
+    if request.method == "POST" or given.get("target"):
+        try:
+            upload = (file.name or "the file", file.read(LARGEST_MANIFESTS + 1)) if file else None
+            context |= _described(answer(user, Question.model_validate(given), upload))
+        except ValidationError as error:
+            fault = error.errors()[0]
+            status, context["problem"] = 422, f"`{fault['loc'][0]}`: {fault['msg'].removeprefix('Value error, ')}."
+        except Unanswerable as error:
+            status, context["problem"] = error.status, error.detail
+    return render(request, "foresight/what_if.html", context, status=status)
