@@ -113,7 +113,7 @@ class FindingFilters(BaseModel):
             rows = rows.filter(team.condition("cluster__name", "scope"))
         if self.incident is not None:
             members = Membership.objects.filter(incident=self.incident)
-            members = members if self.state == "resolved" else members.filter(current=True)
+            members = members.filter(visible.BELONGS) if self.state != "resolved" else members
             rows = rows.filter(pk__in=members.values("finding"))
         return rows
 

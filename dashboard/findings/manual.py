@@ -11,12 +11,12 @@ from django.utils.safestring import SafeString, mark_safe
 from markdown_it import MarkdownIt
 
 _PACKAGE = Path(__file__).resolve().parents[1]
-_PLACES = (_PACKAGE / "causes.md", _PACKAGE.parent / "docs" / "causes.md")  # in a wheel, and in a checkout
+_IN_WHEEL, _IN_CHECKOUT = _PACKAGE / "causes.md", _PACKAGE.parent / "docs" / "causes.md"
 
 
 @cache
 def sections() -> dict[str, str]:
-    source = next(place for place in _PLACES if place.exists()).read_text()
+    source = (_IN_WHEEL if _IN_WHEEL.exists() else _IN_CHECKOUT).read_text("utf-8")
     _, *parts = re.split(r"^## `?([^\n`]+)`?$", source, flags=re.MULTILINE)
     return dict(zip(parts[::2], parts[1::2], strict=True))
 

@@ -34,6 +34,7 @@ class Row:
     tone: str = "plain"
     mark: bool = False  # a moment, not a stretch
     note: str = ""
+    finalizer: str = ""
     baseline: Baseline | None = None
     left: float = 0  # percentages of the axis
     width: float = 0
@@ -106,17 +107,17 @@ def _holds(life: Item | Tombstone, events: list[Event], late: set[str | None]) -
         yield Row("Deletion", requested, ended, "good", note="" if life.witnessed else "at most: it went unwatched")
     elif requested := requested or record.requested:
         ended = None
-        yield Row("Deletion", requested, None, "info")
+        yield Row("Deletion", requested)
     else:
         return
     released = {event.finalizer: event.at for event in events if event.type == Event.Type.RELEASED}
     for name in dict.fromkeys((*released, *(record.finalizers if record.deletion else ()))):
         end = released.get(name, ended)
-        yield Row(f"`{name}`", requested, end, "good" if end else "bad" if name in late else "info")
+        yield Row(f"`{name}`", requested, end, "good" if end else "bad" if name in late else "info", finalizer=name)
 
 
 def _compare(lanes: list[Lane], cluster: Cluster, user: User, forced: list[str]) -> None:
-    bars = [(lane, row, row.label[1:-1]) for lane in lanes for row in lane.rows[1:]]
+    bars = [(lane, row, row.finalizer) for lane in lanes for row in lane.rows if row.finalizer]
     holds = Holds([(cluster, name) for _, _, name in bars], scope_of(user))
     for lane, row, name in bars:
         baseline = holds.of(cluster, name, lane.ref.key.group)

@@ -17,10 +17,10 @@ from dashboard.accounts.redaction import redact, redact_cause
 from dashboard.accounts.scope import Scope, ScopedQuerySet, scope_of, teams_for
 from dashboard.diagnosis.types import Cause, Diagnosis, Remedy, State
 from dashboard.findings.incidents import sentence
-from dashboard.findings.models import Finding, FindingQuerySet, Incident, Membership
+from dashboard.findings.models import FLAGGED, Finding, FindingQuerySet, Incident, Membership
 
 # A resolved incident's members are all those that it ever had.
-_BELONGS = Q(current=True) | Q(incident__resolved__isnull=False)
+BELONGS = Q(current=True) | Q(incident__resolved__isnull=False)
 
 
 class _Members(ScopedQuerySet[Membership]):
@@ -37,7 +37,7 @@ def diagnosis(finding: Finding, scope: Scope) -> Diagnosis:
 
 
 def members(user: User) -> QuerySet[Membership]:
-    return _Members(Membership).visible_to(user).filter(_BELONGS)
+    return _Members(Membership).visible_to(user).filter(BELONGS)
 
 
 def incidents(user: User) -> QuerySet[Incident]:
@@ -69,6 +69,11 @@ class Seen:
     @property
     def critical(self) -> bool:
         return self.row.state == State.STUCK and self.critical_at <= timezone.now()
+
+    @property
+    def superseded(self) -> bool:
+        """Its cause has ended, but something else holds its lead: that is no good news."""
+        return bool(self.row.resolved and self.lead and self.lead.state in FLAGGED)
 
     @property
     def namespaces(self) -> list[str]:

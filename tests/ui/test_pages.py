@@ -173,7 +173,7 @@ def test_a_finding_shows_evidence_health_and_remedies_and_no_command_for_a_refus
     shown = text(page)
     assert "It has 0 replicas. 30 min ago kubectl get deploy/storage-manager" in shown
     assert "Controller Down Deployment storage-manager Namespace operators Ready pods 0 of 0" in shown
-    assert shown.index("Do this first") < shown.index("Scale storage-manager") < shown.index("Refused. The evidence")
+    assert shown.index("Do this first Low risk Scale storage-manager") < shown.index("Refused. The evidence")
     assert "kubectl patch" not in page
     assert 'href="/causes/controller-down"' in page
 

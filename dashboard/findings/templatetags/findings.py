@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import re
 from datetime import datetime, timedelta
 from typing import Any
 
 from django import template
-from django.utils.html import format_html, format_html_join
-from django.utils.safestring import SafeString
+from django.utils.html import escape, format_html, format_html_join
+from django.utils.safestring import SafeString, mark_safe
 
 from dashboard.diagnosis import words
 from dashboard.findings.models import Finding
-from dashboard.findings.templatetags.limbo import badge
+from dashboard.findings.templatetags.limbo import badge, plain
 
 register = template.Library()
 
@@ -24,6 +25,12 @@ def counted(count: int, noun: str) -> str:
 @register.filter
 def by_kind(kinds: dict[str, int]) -> str:
     return words.listed([counted(count, kind) for kind, count in sorted(kinds.items(), key=lambda it: -it[1])], 3)
+
+
+@register.filter
+def breakable(text: str) -> SafeString:
+    """Lets a narrow column break a long name after a slash or a dot, and not in the middle of a word."""
+    return mark_safe(re.sub(r"([/.])(?=\w)", r"\1<wbr>", escape(plain(text))))
 
 
 @register.filter

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from django.conf import settings
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, render
 
 from dashboard.accounts.access import user_of
-from dashboard.accounts.models import User
+from dashboard.accounts.models import Role, User
 from dashboard.accounts.scope import scope_of, teams_for
 from dashboard.diagnosis.report import timestamp
 from dashboard.diagnosis.types import LEFTOVERS, Cause, Diagnosis, Remedy
@@ -19,7 +20,8 @@ from dashboard.findings.timeline import timeline
 from dashboard.findings.views.base import page
 from watcher.models import Cluster, Tombstone
 
-MEMBERS_SHOWN = 20
+MEMBERS_DRAWN = 20
+MEMBERS_LISTED = 10
 INCIDENTS_SHOWN = 10
 
 
@@ -34,6 +36,7 @@ def _explained(
         "causes": causes,
         "controllers": list({it.controller.workload: it.controller for it in causes if it.controller}.values()),
         "first": first,
+        "pressable": user.can(Role.OPERATOR) and settings.LIMBO_REMEDIATION,
         "others": [remedy for remedy in remedies if remedy is not first],
     }
 
@@ -91,7 +94,7 @@ def incident(request: HttpRequest, id: int) -> HttpResponse:
         raise Http404
     seen, cluster = found[0], found[0].row.cluster
     outermost = visible.members(user).filter(incident=id).order_by("-depth", "finding__since", "finding_id")
-    ids = list(outermost.values_list("finding", flat=True)[:MEMBERS_SHOWN])
+    ids = list(outermost.values_list("finding", flat=True)[:MEMBERS_DRAWN])
     by_id: dict[str, Finding] = visible.findings(user).in_bulk(ids)
     members = visible.rows([by_id[pk] for pk in ids if pk in by_id], user)
     drawn = _incident_graph(seen, [diagnosis for _, diagnosis in members])
@@ -107,7 +110,7 @@ def incident(request: HttpRequest, id: int) -> HttpResponse:
         "seen": seen,
         "incident": seen.row,
         "finding": seen.lead,
-        "members": members,
+        "members": members[:MEMBERS_LISTED],
         "unchecked": unchecked,
         "timeline": timeline(cluster, subject, [seen.cause], user),
         "markdown": markdown.report(seen.summary, facts, drawn, [seen.cause], seen.remedies, unchecked),

@@ -42,7 +42,7 @@ def overview(request: HttpRequest) -> HttpResponse:
     context = {
         "problems": problems,
         "incidents": sorted((it for it in seen if not it.row.resolved), key=lambda it: it.impact),
-        "resolved": [it for it in seen if it.row.resolved],
+        "resolved": [it for it in seen if it.row.resolved and not it.superseded],
         "next": str(place.skip + ROWS) if len(rows) > ROWS else None,
         "counts": visible.counts(user),
         "deleting": visible.rows(visible.findings(user).filter(state=State.DELETING).order_by("-since")[:ASIDE], user),

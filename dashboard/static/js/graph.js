@@ -35,16 +35,21 @@ function sizeNode(node) {
 }
 
 function sizeLink(why, finalizer) {
-  const shown = shorten(finalizer, "mono", 190);
+  const shown = shorten(finalizer, "mono", 230);
   const width = Math.ceil(Math.max(measure(why, "small"), measure(shown, "mono"))) + 16;
   return { why, finalizer, shown, width, height: finalizer ? 36 : 21, labelpos: "c" };
 }
 
 function layOut({ nodes, links }, rankdir) {
   const graph = new dagre.graphlib.Graph({ multigraph: true });
-  graph.setGraph({ rankdir, nodesep: 26, ranksep: rankdir === "LR" ? 56 : 48, marginx: 6, marginy: 10 });
+  graph.setGraph({ rankdir, nodesep: 26, ranksep: rankdir === "LR" ? 72 : 52, marginx: 6, marginy: 10 });
   for (const node of nodes) graph.setNode(node.id, sizeNode(node));
-  links.forEach(([from, to, why, finalizer], n) => graph.setEdge(from, to, sizeLink(why, finalizer), String(n)));
+  links.forEach(([from, to, why, finalizer], n) => {
+    if (from !== to) return graph.setEdge(from, to, sizeLink(why, finalizer), String(n));
+    // dagre leaves a loop adrift of its node, so its label is laid out as a node, and drawLoop joins the two.
+    graph.setNode(`loop ${n}`, { ...sizeLink(`${why} itself`, finalizer), around: from });
+    graph.setEdge(from, `loop ${n}`, { unseen: true });
+  });
   dagre.layout(graph);
   return graph;
 }
@@ -73,15 +78,29 @@ function drawNode({ x, y, width, height, lines, ...node }) {
   return drawn;
 }
 
-function drawLink({ points, x, y, width, height, why, finalizer, shown }) {
+function drawLink({ points, ...label }) {
   const at = (point) => `${point.x} ${point.y}`;
   const between = (a, b) => at({ x: (a.x + b.x) / 2, y: (a.y + b.y) / 2 });
   const bends = points.slice(1, -1).map((point, n) => `L${between(points[n], point)} Q${at(point)} ${between(point, points[n + 2])}`);
+  return drawLabelled(`M${at(points[0])} ${bends.join(" ")} L${at(points.at(-1))}`, label);
+}
+
+function drawLoop(label, node, across) {
+  const { x, y } = label;
+  if (across) {
+    const edge = node.x + node.width / 2;
+    return drawLabelled(`M${edge} ${node.y - 24} Q${x} ${y - 34} ${x} ${y} Q${x} ${y + 34} ${edge} ${node.y + 24}`, label);
+  }
+  const edge = node.y + node.height / 2;
+  return drawLabelled(`M${node.x - 36} ${edge} Q${x - 40} ${y} ${x} ${y} Q${x + 40} ${y} ${node.x + 36} ${edge}`, label);
+}
+
+function drawLabelled(path, { x, y, width, height, why, finalizer, shown }) {
   return element(
     "g",
     { class: "link" },
     element("title", {}, `${why} ${finalizer}`),
-    element("path", { d: `M${at(points[0])} ${bends.join(" ")} L${at(points.at(-1))}`, "marker-end": "url(#arrow)" }),
+    element("path", { d: path, "marker-end": "url(#arrow)" }),
     element("rect", { x: x - width / 2, y: y - height / 2, width, height, rx: finalizer ? 8 : 10.5 }),
     element("text", { x, y: finalizer ? y - 3 : y + 4 }, why),
     element("text", { class: "mono", x, y: y + 11 }, shown),
@@ -100,6 +119,7 @@ function draw(frame) {
     if (downwards.graph().width < graph.graph().width) graph = downwards;
   }
   const { width, height } = graph.graph();
+  const across = graph.graph().rankdir === "LR";
   const scale = Math.max(Math.min(room / width, 1), SMALLEST_SCALE);
   const arrow = { id: "arrow", viewBox: "0 0 8 8", refX: 8, refY: 4, markerWidth: 6.5, markerHeight: 6.5, orient: "auto" };
   const focused = frame.contains(document.activeElement) && document.activeElement.dataset.node;
@@ -109,8 +129,8 @@ function draw(frame) {
       "svg",
       { viewBox: `0 0 ${width} ${height}`, width: width * scale, height: height * scale },
       element("marker", arrow, element("path", { d: "M0 0 8 4 0 8z" })),
-      ...graph.edges().map((edge) => drawLink(graph.edge(edge))),
-      ...graph.nodes().map((id) => drawNode(graph.node(id))),
+      ...graph.edges().map((edge) => graph.edge(edge)).filter((link) => !link.unseen).map(drawLink),
+      ...graph.nodes().map((id) => graph.node(id)).map((it) => (it.around ? drawLoop(it, graph.node(it.around), across) : drawNode(it))),
     ),
   );
   frame.scrollLeft = scrolled;

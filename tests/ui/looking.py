@@ -1,0 +1,35 @@
+"""What the Chromium tests check of any page."""
+
+from axe_playwright_python.sync_playwright import Axe
+from playwright.sync_api import expect
+
+PHONE = {"viewport": {"width": 390, "height": 800}}
+DESK = {"viewport": {"width": 1440, "height": 900}}
+
+expect.set_options(timeout=90_000)
+
+
+def live(page):
+    expect(page.locator("#connection")).to_have_text("Live")
+    return page
+
+
+def assert_sound(page):
+    """No serious fault of accessibility, and nothing that makes the page scroll sideways."""
+    violations = Axe().run(page, options={"resultTypes": ["violations"]}).response["violations"]
+    serious = {v["id"]: v["nodes"][0]["html"] for v in violations if v["impact"] in ("serious", "critical")}
+    assert not serious, page.url
+    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth"), page.url
+
+
+class Unreloaded:
+    """A context in which the page must change by itself."""
+
+    def __init__(self, page):
+        self.page = page
+
+    def __enter__(self):
+        self.page.evaluate("window.sameDocument = true")
+
+    def __exit__(self, error, *_):
+        assert error or self.page.evaluate("window.sameDocument")

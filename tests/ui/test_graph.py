@@ -1,0 +1,84 @@
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from markdown_it import MarkdownIt
+
+from dashboard.diagnosis.types import Edge, Evidence
+from dashboard.findings import graph, markdown
+from tests.ui import rows
+from tests.ui.rows import OPERATOR, bucket
+from watcher.records import Ref
+
+SPACE = Ref("v1", "Namespace", None, "shop", "uid-shop")
+
+
+def behind(workload, *refs, last_count=1):
+    counts = [1] * (len(refs) - 1) + [last_count]
+    inside = [Edge(SPACE, ref, "contains", count) for ref, count in zip(refs, counts, strict=True)]
+    return inside + [Edge(ref, workload, "finalized by", finalizer="x/y") for ref in refs]
+
+
+def test_a_big_fan_out_is_one_node_that_counts_those_the_chain_left_out():
+    buckets = [bucket(f"b{n}") for n in range(50)]
+
+    drawn = graph.fold([SPACE], behind(OPERATOR, *buckets, last_count=4951), [rows.cause(buckets[0])])
+
+    assert list(graph.outline(drawn)) == [
+        "Namespace `shop` waits for 5,000 Buckets in `shop` (contains).",
+        "5,000 Buckets in `shop` wait for Deployment `storage-manager` in `operators` (finalized by, `x/y`): the culprit.",
+    ]
+
+
+def test_a_few_siblings_and_one_that_is_held_differently_keep_their_names():
+    many = behind(OPERATOR, *(bucket(f"b{n}") for n in range(5)))
+    few = behind(OPERATOR, *(bucket(f"q{n}", kind="Queue") for n in range(2)))
+
+    drawn = graph.fold([SPACE], [*many, *few, Edge(SPACE, bucket("odd"), "contains")], [])
+
+    assert [node.name for node in drawn.nodes] == ["shop", "5 Buckets", "q0", "q1", "odd", "storage-manager"]
+
+
+def test_the_dependents_of_a_fold_fold_too():
+    claims = [bucket(f"c{n}", kind="PersistentVolumeClaim") for n in range(9)]
+    edges = [Edge(SPACE, claim, "contains") for claim in claims]
+    edges += [Edge(claim, bucket(claim.name, kind="Pod"), "used by") for claim in claims]
+
+    assert [node.name for node in graph.fold([SPACE], edges, []).nodes] == [
+        "shop",
+        "9 PersistentVolumeClaims",
+        "9 Pods",
+    ]
+
+
+def test_an_incident_keeps_only_the_branches_that_reach_its_cause():
+    mine, other = behind(OPERATOR, bucket("a")), behind(bucket("else", kind="Deployment"), bucket("b"))
+
+    assert graph.leading_to(mine + other, {OPERATOR.uid}) == mine
+
+
+@settings(derandomize=True, max_examples=200, deadline=None)
+@given(st.lists(st.tuples(st.integers(0, 11), st.integers(0, 11), st.sampled_from(["owns", "used by"])), max_size=40))
+def test_in_any_chain_cycles_included_each_object_is_drawn_once_and_each_edge_is_kept(pairs):
+    refs = [bucket(f"o{n}", kind="Pod" if n % 3 else "Job") for n in range(12)]
+    edges = [Edge(refs[source], refs[target], why) for source, target, why in pairs]
+
+    drawn = graph.fold(graph.outermost(refs, edges), edges, [])
+
+    assert sorted(ref.name for node in drawn.nodes for ref in node.refs) == sorted(ref.name for ref in refs)
+    for edge in edges:
+        assert any(edge.source in a.refs and edge.target in b.refs and edge.why == why for a, b, why, _ in drawn.links)
+
+
+MARKUP = [*"`*_[]()<>!#|~\\-+&\n ", "```", "<b>", "[a](b)", "1. ", "    ", "a", "http://x", "---", "==="]
+
+
+@settings(derandomize=True, max_examples=400, deadline=None)
+@given(st.lists(st.sampled_from(MARKUP), max_size=12).map("".join))
+def test_nothing_that_a_cluster_says_becomes_markup_in_a_ticket(said):
+    def tags(text):
+        cause = rows.cause(bucket("a"), summary=f"{text} x", evidence=(Evidence(f"{text} x", None, f"kubectl {text}"),))
+        report = markdown.report(f"{text} x", {"Cluster": "prod"}, graph.Graph(), [cause], (), [f"{text} x"])
+        blocks = MarkdownIt("commonmark").enable(["table", "strikethrough"]).parse(report)
+        inline = {child.type for block in blocks for child in block.children or ()} - {"text", "code_inline"}
+        return [block.type for block in blocks], inline
+
+    assert tags(said) == tags("plain")
