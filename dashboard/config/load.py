@@ -13,10 +13,11 @@ from dashboard.config.schema import Alerts, ClusterConfig, Config
 SIZE_LIMIT = 1024 * 1024  # what a ConfigMap holds
 
 
-def load_config(path: str | Path | None, *, alerts: bool = True) -> Config:
+def load_config(path: str | Path | None, *, alerts: bool = True, thorough: bool = False) -> Config:
     """The defaults if there is no path. Raises ConfigFileError.
 
     A command that sends nothing passes `alerts=False`, and so needs none of the receivers' variables.
+    `thorough` also has Apprise read its URLs, which takes seconds and memory that a server should not spend.
     """
     if not path:
         return Config()
@@ -38,7 +39,7 @@ def load_config(path: str | Path | None, *, alerts: bool = True) -> Config:
     if not alerts:
         return replace(config, alerts=Alerts())
     resolved = (
-        receivers.resolve(receiver, source, (*convert.RECEIVERS, n))
+        receivers.resolve(receiver, source, (*convert.RECEIVERS, n), thorough)
         for n, receiver in enumerate(config.alerts.receivers)
     )
     return replace(config, alerts=replace(config.alerts, receivers=tuple(resolved)))

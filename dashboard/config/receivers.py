@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import re
 from urllib.parse import urlsplit
@@ -16,7 +17,7 @@ _VARIABLE = re.compile(r"\$\$\{|\$\{(?:(?P<name>[A-Za-z_][A-Za-z0-9_]*)(?::-(?P<
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 
 
-def resolve(receiver: Receiver, source: Source, key: Key) -> Receiver:
+def resolve(receiver: Receiver, source: Source, key: Key, thorough: bool = False) -> Receiver:
     def expand(text: str, *field: str) -> str:
         try:
             # A Secret made with `echo` ends in a newline.
@@ -40,7 +41,23 @@ def resolve(receiver: Receiver, source: Source, key: Key) -> Receiver:
     )
     if mistake := _mistake(receiver):
         raise source.error((*key, mistake[0]), mistake[1])
+    if thorough and receiver.type == "apprise" and not _apprise_reads(receiver.url):
+        raise source.error(
+            (*key, "url"), "is not a URL that Apprise knows. Check it against Apprise's manual."
+        )
     return receiver
+
+
+def _apprise_reads(url: str) -> bool:
+    from apprise import Apprise
+
+    # Its complaints quote the token that it does not like.
+    before = logging.root.manager.disable
+    logging.disable()
+    try:
+        return Apprise.instantiate(url) is not None
+    finally:
+        logging.disable(before)
 
 
 def _substitute(match: re.Match[str]) -> str:

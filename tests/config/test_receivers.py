@@ -4,6 +4,7 @@ import pytest
 from rich.pretty import pretty_repr
 
 from dashboard.config.errors import ConfigFileError
+from dashboard.config.load import load_config
 
 SECRET = "hunter2"
 URL = f"https://hooks.example.com/{SECRET}"
@@ -76,3 +77,19 @@ def test_a_mistake_in_a_receiver_is_explained_without_its_secrets(load, problem)
         load(MISTAKES[problem])
 
     assert SECRET not in "".join(traceback.format_exception(caught.value)) + repr(caught.value)
+
+
+@pytest.mark.parametrize("url", ["slak://T0/B0/s3cr3t", "slack://T0/B0/s3cr3t!"])
+def test_a_thorough_load_finds_a_url_that_apprise_cannot_use(tmp_path, caplog, url):
+    path, text = (
+        tmp_path / "limbo.yaml",
+        "alerts:\n  receivers:\n    - name: chat\n      type: apprise\n      url: {}\n",
+    )
+    path.write_text(text.format("slack://T0/B0/s3cr3t"))
+    assert load_config(path, thorough=True).alerts.receivers
+
+    path.write_text(text.format(url))
+    with pytest.raises(ConfigFileError, match=r"5: alerts.receivers\[0\].url: is not a URL that Apprise") as raised:
+        load_config(path, thorough=True)
+
+    assert "s3cr3t" not in str(raised.value) + caplog.text
