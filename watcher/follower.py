@@ -14,6 +14,7 @@ from watcher.kube import streams
 from watcher.kube.decode import Event
 from watcher.kube.discovery import versions_of
 from watcher.kube.errors import ApiError, KubeError, Unreachable
+from watcher.kube.session import TimedOut
 from watcher.link import Link, wait
 from watcher.mirror import Mirror
 from watcher.models import Coverage
@@ -79,12 +80,11 @@ class Follower:
         digests = await backlog.ask(lambda cluster_id: inventory.digests(cluster_id, kind))
         self._mirror = mirror = Mirror(kind, digests, backlog, self._link.now)
         while not self._leaving:
-            began = time.monotonic()
             self._nudge.clear()
             try:
                 delay = await self._follow(mirror)
             except KubeError as error:
-                delay = self._failed(error, began)
+                delay = self._failed(error)
             await wait(self._nudge, delay)
 
     async def _follow(self, mirror: Mirror) -> float:
@@ -118,7 +118,8 @@ class Follower:
             try:
                 self._since = await self._pages(mirror, served)
             except KubeError as error:
-                if isinstance(error, ApiError) and error.status in (401, 403, 410):
+                status = error.status if isinstance(error, ApiError) else 0
+                if status in (401, 403, 410) or (status == 429 and not self._failures):
                     raise
                 errors.append(error)
             else:
@@ -175,20 +176,23 @@ class Follower:
         self._failures, self._refusals, self._suspect, self._was_readable = 0, 0, False, True
         self._report(State.WATCHING, self._note)
 
-    def _failed(self, error: KubeError, began: float) -> float:
+    def _failed(self, error: KubeError) -> float:
         """Answers how long to wait."""
         status, now = error.status if isinstance(error, ApiError) else 0, time.monotonic()
         if not self._failures:
-            self._failing_since = now if self._since else began
+            self._failing_since = now
         self._failures += 1
-        if status in (404, 410) or self._failures % RESUMES == 0:
+        hung = isinstance(error, TimedOut) and not self._since  # a list: it has had its grace already
+        # A list only adds to the load of a server that says 429, unless another version would do better.
+        tired = self._failures % RESUMES == 0 and (status != 429 or bool(self.resource.other_versions))
+        if status in (404, 410) or tired:
             self._since = ""
         if status == 404:
             self._link.kinds_changed.set()
         elif isinstance(error, Unreachable):
             self._link.doubt.set()
         grace = LONG_GRACE if self._was_readable or status in (404, 410, 429) else GRACE
-        if self._failures > 1 and now - self._failing_since >= grace:
+        if hung or (self._failures > 1 and now - self._failing_since >= grace):
             self._report(State.FORBIDDEN if status == 403 else State.FAILING, _reason(error))
         elif self.cover.state == State.WATCHING:
             self._report(State.SYNCING)

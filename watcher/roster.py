@@ -18,6 +18,7 @@ from watcher.warning_events import follow_warnings
 
 State = Coverage.State
 
+EXCLUDED = "excluded by the config file"
 DRAIN = 15.0  # the server ends a deleted kind's watch within seconds; another's may go on for minutes
 # These say which kinds there are and what is being deleted, so they are listed before the rest.
 _FIRST = (kinds.CRD, kinds.API_SERVICE, kinds.NAMESPACE)
@@ -42,7 +43,12 @@ class Roster:
         return any(self._covers[name].state == State.SYNCING for name in self._failing_since)
 
     async def settled(self) -> None:
-        while self.undecided or self._leavers or not all(follower.settled.is_set() for follower in self.followers):
+        """Returns at a moment when every kind has been listed, or given up on."""
+
+        def waiting(follower: Follower) -> bool:
+            return not follower.settled.is_set() or follower.cover.state == State.SYNCING
+
+        while self.undecided or self._leavers or any(map(waiting, self.followers)):
             await asyncio.sleep(0.05)
 
     def reconcile(self, found: Discovery) -> None:
@@ -86,7 +92,7 @@ class Roster:
         if resource.key in kinds.UNFOLLOWED or "list" not in verbs or not verbs & {"watch", "delete"}:
             self._cover(Cover(name, resource.key, State.UNFOLLOWED, resource))
         elif self._excluded(name):
-            self._cover(Cover(name, resource.key, State.EXCLUDED, resource, "excluded by the config file"))
+            self._cover(Cover(name, resource.key, State.EXCLUDED, resource, EXCLUDED))
         else:
             self._covers.pop(name, None)
             follower = Follower(self._link, resource, before)
@@ -104,6 +110,8 @@ class Roster:
             self._link.backlog.cover(cover, after_rows=False)
 
     def _retire(self, cover: Cover) -> None:
+        if cover.state == State.UNSERVED and self._excluded(cover.name):  # the user has given its objects up
+            self._cover(cover := Cover(cover.name, cover.kind, State.EXCLUDED, reason=EXCLUDED))
         self._covers.pop(cover.name, None)
         self._leavers[cover.name] = self._tasks.create_task(self._see_off(cover, self._followers.pop(cover.name, None)))
 

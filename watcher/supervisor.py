@@ -55,7 +55,8 @@ class Supervisor:
             try:
                 await self._connect()
             except* KubeError as errors:
-                longest = RECONNECT_EVERY if type(errors.exceptions[0]) is Unreachable else longest
+                if errors.subgroup(Unreachable) and not errors.subgroup(Untrusted):
+                    longest = RECONNECT_EVERY
                 self._down(str(errors.exceptions[0]))
             except* Exception as errors:
                 log.exception("The watcher of cluster %s failed, and starts again.", self._target.name)

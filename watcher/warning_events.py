@@ -1,4 +1,4 @@
-"""Notices new Warning events, which diagnosis quotes. None is stored: only the stamp of `Event` changes."""
+"""Notices new events that are not Normal, which diagnosis quotes. None is stored: only a stamp changes."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ async def follow_warnings(link: Link, events: Resource) -> None:
         began = time.monotonic()
         with contextlib.suppress(KubeError):
             since = await streams.revision(link.session, events)
-            async with streams.watch(link.session, events, since, fields="type=Warning") as stream:
+            async with streams.watch(link.session, events, since, fields="type!=Normal") as stream:
                 link.backlog.touch(events.key)  # for any that came between two watches
                 async for event in stream:
                     if event.record:

@@ -1,5 +1,6 @@
 """Faults that a real API server does not produce on demand, from a stand-in that serves one kind."""
 
+import dataclasses
 import json
 import threading
 import time
@@ -23,12 +24,12 @@ pytestmark = pytest.mark.django_db(transaction=True)
 
 
 class StandIn(ThreadingHTTPServer):
-    """`lists` and `watches` hold what to answer next: a status, or for a watch the bytes of its events."""
+    """`lists` and `watches` hold what to answer next: a status, None to hang, or for a watch the bytes of its events."""
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.names, self.revision, self.ahead, self.token = ["a", "b"], 100, 0, "first"
-        self.verbs, self.discovery = ["list", "watch", "delete"], 200
+        self.verbs, self.discovery, self.served = ["list", "watch", "delete"], 200, True
         self.lists, self.watches, self.listed = [], [], 0
         self.hang_up = threading.Event()
 
@@ -44,7 +45,7 @@ class Handler(BaseHTTPRequestHandler):
         fixed = {
             "/api": (200, {"kind": "APIVersions", "versions": ["v1"]}),
             "/apis": (200, {"kind": "APIGroupList"}),
-            "/api/v1": (server.discovery, {"resources": [served]}),
+            "/api/v1": (server.discovery, {"resources": [served] if server.served else []}),
         }
         if self.headers["Authorization"] != f"Bearer {server.token}":
             self.send(401)
@@ -60,6 +61,9 @@ class Handler(BaseHTTPRequestHandler):
         assert "resourceVersion" not in query, "such a list may be stale"
         server.listed += size > 1
         status = server.lists.pop(0) if server.lists and size > 1 else 200
+        if status is None:
+            server.hang_up.wait()
+            return
         more = str(start + size) if start + size < len(server.names) else ""
         items = [{"metadata": {"name": name, "uid": name}} for name in server.names[start : start + size]]
         self.send(status, {"items": items, "metadata": {"resourceVersion": str(server.revision), "continue": more}})
@@ -135,7 +139,7 @@ def test_passing_refusals_are_no_blind_spot(server, watcher, states, monkeypatch
 def test_a_410_in_the_stream_brings_a_list_and_a_429_does_not(server, watcher):
     with watcher:
         fresh()
-        server.watches = [429]
+        server.watches = [429] * 4
         server.end_watches()
         until("refusal", lambda: not server.watches)
         time.sleep(0.5)
@@ -168,6 +172,30 @@ def test_a_list_that_fails_halfway_is_a_blind_spot_that_buries_nothing_and_outli
 
     assert (states, coverage("namespaces").since) == ({"failing"}, before.since)
     assert (names(Item), names(Tombstone)) == (["a", "b", "c"], [])
+
+
+def test_a_list_that_hangs_is_given_up_on_so_that_the_cluster_can_be_fresh(server, watcher, monkeypatch):
+    monkeypatch.setattr(streams, "TIMEOUT", 0.2)
+    monkeypatch.setattr(follower, "GRACE", 600)
+    server.lists = [None] * 1000
+    with watcher:
+        fresh()
+
+        assert "did not answer in time" in covered("namespaces", "failing").reason
+
+
+def test_an_unserved_kind_is_forgotten_once_it_is_excluded(server, watcher, monkeypatch):
+    monkeypatch.setattr(roster, "GRACE", 0.5)
+    with watcher:
+        fresh()
+    server.served = False
+    with watcher:
+        fresh()
+        assert (coverage("namespaces").state, names(Item)) == ("unserved", ["a", "b"])
+
+    with Running(dataclasses.replace(watcher.targets[0], exclude=("namespaces",))):
+        fresh()
+        assert (coverage("namespaces"), names(Item), names(Tombstone)) == (None, [], [])
 
 
 @pytest.mark.parametrize("event", [error_event(500), b"<html>\n"])

@@ -252,7 +252,7 @@ def test_with_few_rights_the_rest_is_blind_until_it_is_granted(plane, stage, spa
         assert covered("pods", "watching").reason == ""
 
 
-def test_an_expired_token_makes_the_cluster_stale_until_the_kubeconfig_has_a_new_one(plane, stage, tmp_path):
+def test_an_expired_token_makes_the_cluster_stale_until_its_file_has_a_new_one(plane, stage, tmp_path):
     everything, name = [{"apiGroups": ["*"], "resources": ["*"], "verbs": ["list", "watch"]}], unique("reader")
     token_file = tmp_path / "token"
     token_file.write_text("expired")

@@ -30,6 +30,10 @@ class Untrusted(Unreachable):
     """The server's certificate is not one that the kubeconfig trusts."""
 
 
+class TimedOut(Unreachable):
+    pass
+
+
 class _Proof(NamedTuple):
     headers: list[tuple[str, str]]
     tls: ssl.SSLContext
@@ -160,7 +164,7 @@ class Session:
             said = "connection refused" if isinstance(error.os_error, ConnectionRefusedError) else "no connection"
         else:
             said = "it did not answer in time" if isinstance(error, TimeoutError) else "the connection broke"
-        return Unreachable(
+        return (TimedOut if isinstance(error, TimeoutError) else Unreachable)(
             f"Cannot reach the API server {server} of context {self.credentials.name!r}: {said}. "
             "Check that the cluster is up, and your network or VPN."
         )

@@ -18,7 +18,7 @@ FIRST_DELAY, LAST_DELAY = 0.8, 30.0  # as client-go
 async def page(session: Session, resource: Resource, more: str = "") -> Page:
     """Never with resourceVersion=0: that may be stale, and comes in one piece however large the kind."""
     query = {"limit": str(PAGE)} | ({"continue": more} if more else {})
-    return decode_list(resource, await session.get(resource.path(), query, accept(resource)))
+    return decode_list(resource, await session.get(resource.path(), query, accept(resource), TIMEOUT))
 
 
 async def revision(session: Session, resource: Resource, timeout: float = TIMEOUT) -> str:
