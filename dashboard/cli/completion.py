@@ -11,8 +11,8 @@ from collections.abc import Iterable
 
 import typer
 
-from dashboard.cli.names import kinds_called
 from dashboard.cli.survey import followed, list_records
+from dashboard.diagnosis.preflight.spelling import kinds_called
 from watcher import kinds
 from watcher.kube.client import Client
 from watcher.kube.credentials import Credentials
@@ -48,7 +48,7 @@ def targets(ctx: typer.Context, incomplete: str) -> list[str]:
         discovery = discover(client)
         if not earlier and not slash:
             return _offer((resource.name for resource in followed(discovery)), incomplete)
-        for resource in kinds_called(discovery, earlier[0] if earlier else word)[:1]:
+        for resource in kinds_called(discovery.resources.values(), earlier[0] if earlier else word)[:1]:
             records = list_records(client, resource, ctx.params.get("namespace") or client.credentials.namespace)
             return _offer((record.name if earlier else f"{word}/{record.name}" for record in records), incomplete)
     return []

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -18,10 +18,15 @@ from dashboard.cli.survey import FORBIDDEN
 from dashboard.diagnosis.types import Diagnosis, State
 from watcher import kinds
 
+if TYPE_CHECKING:
+    from dashboard.diagnosis.preflight.risks import Hazard
+    from dashboard.diagnosis.sight import Sight
+
 
 def scan(
     namespace: options.Namespace = None,
     everywhere: Annotated[bool, typer.Option("--all-namespaces", "-A", help="The default; overrides -n.")] = False,
+    risks: Annotated[bool, typer.Option("--risks", help="Also find what would hang if it were deleted.")] = False,
     kubeconfig: options.Kubeconfig = None,
     context: options.Context = None,
     stuck_after: options.StuckAfter = None,
@@ -32,7 +37,7 @@ def scan(
 ) -> None:
     """Find everything that is failing to delete, and say why.
 
-    Exit codes: 0 clean, 1 stuck or left over, 2 error, 3 nothing found but some kinds could not be read.
+    Exit codes: 0 clean, 1 stuck, left over or at risk, 2 error, 3 nothing found but some kinds could not be read.
     """
     from dashboard.diagnosis.engine import Engine  # help and completion load this module too
 
@@ -41,13 +46,24 @@ def scan(
         cluster = session.read()
         _check_namespace(cluster, session.asked_namespace)
         with terminal.progress("Diagnosing", quiet, logged=False):
-            found = Engine(cluster, session.config).everything(session.asked_namespace)
+            engine = Engine(cluster, session.config)
+            found = engine.everything(session.asked_namespace)
+            hazards = _hazards(engine.sight, session.asked_namespace) if risks else None
         found = sorted(found, key=lambda each: (each.since, str(each.object), each.object.uid))
         if output == Format.TABLE:
-            _show(session, cluster, found, verbose)
+            _show(session, cluster, found, hazards, verbose)
         else:
-            print_document(document(cluster.name, found, cluster.blind_spots()), output)
-        raise typer.Exit(exit_code(found, cluster.blind_spots()))
+            more = {} if hazards is None else {"risks": [each.json(cluster.name) for each in hazards]}
+            print_document(document(cluster.name, found, cluster.blind_spots()) | more, output)
+        raise typer.Exit(terminal.Exit.FOUND if hazards else exit_code(found, cluster.blind_spots()))
+
+
+def _hazards(sight: Sight, namespace: str | None) -> list[Hazard]:
+    from dashboard.diagnosis.preflight.risks import hazards
+
+    return hazards(
+        sight, [each for each in sight.cluster.records() if each.finalizers], lambda ref: namespace in (None, ref.scope)
+    )
 
 
 def _check_namespace(cluster: ListedCluster, namespace: str | None) -> None:
@@ -58,7 +74,9 @@ def _check_namespace(cluster: ListedCluster, namespace: str | None) -> None:
             raise no_such_namespace(namespace, known)
 
 
-def _show(session: Session, cluster: ListedCluster, found: Sequence[Diagnosis], verbose: bool) -> None:
+def _show(
+    session: Session, cluster: ListedCluster, found: Sequence[Diagnosis], hazards: list[Hazard] | None, verbose: bool
+) -> None:
     # Rich takes a while to import, and JSON does not need it.
     from dashboard.cli.page import Page, counted
     from dashboard.cli.tree import Style, plain
@@ -66,6 +84,10 @@ def _show(session: Session, cluster: ListedCluster, found: Sequence[Diagnosis], 
     page = Page(Style(cluster.now, session.flags, verbose))
     incidents = page.incidents(found)
     page.under_way(found)
+    if hazards:
+        from dashboard.cli.foreseen import add_risks
+
+        add_risks(page, hazards)
     page.blind_spots(cluster.blind_spots())
     states, scope = Counter(each.state for each in found), session.asked_namespace
     blind = [spot for spot in cluster.blind_spots() if not spot.excluded]
@@ -80,6 +102,8 @@ def _show(session: Session, cluster: ListedCluster, found: Sequence[Diagnosis], 
     else:
         read = counted(len(cluster.records(namespace=scope)), "object")
         page.add(plain(f"Nothing is stuck or left over among the {read} in {place}.", "bold green"))
+    if hazards is not None:
+        page.add(plain(f"{counted(len(hazards), 'risk')} found.", "bold yellow" if hazards else ""))
     if not scope and any(spot.reason == FORBIDDEN and spot.resource == "pods" for spot in blind):
         page.add("If your rights are in one namespace, name it with -n.")
     page.show()
