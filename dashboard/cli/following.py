@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
 from msgspec.structs import replace
 
 from dashboard.cli.listing import ListedCluster
+from dashboard.cli.survey import Listing
 from watcher import kinds
 from watcher.kube import streams
 from watcher.kube.client import Client, Query
@@ -43,15 +44,25 @@ class Remembering(ListedCluster):
         return [it for it in alike if all(getattr(it.record, name) == value for name, value in wanted)]
 
 
+def remembering(
+    cluster: ListedCluster, went: Sequence[Gone], listings: Mapping[Kind, Listing] | None = None
+) -> Remembering:
+    view = Remembering(cluster.name, cluster.client, cluster.discovery, listings or cluster.listings, cluster.exclude)
+    view.went = tuple(went)
+    return view
+
+
 class Following:
-    """`changed` is set at every event, and when a watch breaks: `broken` then says that it must all be read again."""
+    """Once a watch is `broken`, everything must be read again."""
 
     def __init__(self, session: Session, cluster: ListedCluster, went: list[Gone]) -> None:
-        self.changed = asyncio.Event()
+        self.changed = asyncio.Event()  # anything at all
+        self.progressed = asyncio.Event()  # something that is waited for
         self.broken: KubeError | None = None
         self._session, self._cluster, self._went = session, cluster, went
         self._held: dict[tuple[Kind, str | None], dict[str, Record]] = {}
         self._tasks: dict[tuple[Kind, str | None], asyncio.Task[None]] = {}
+        self._awaited: Mapping[str, Record] = {}
         self._vital: set[Kind] = set()
 
     def view(self) -> Remembering:
@@ -59,13 +70,11 @@ class Following:
         for (kind, namespace), held in self._held.items():
             others = [it for it in listings[kind].records if namespace not in (None, it.namespace)]
             listings[kind] = replace(listings[kind], records=[*others, *held.values()])
-        view = Remembering(first.name, first.client, first.discovery, listings, first.exclude)
-        view.went = tuple(self._went)
-        return view
+        return remembering(first, self._went, listings)
 
-    def follow(self, vital: Iterable[Kind], telling: Iterable[Kind]) -> bool:
-        """`telling` kinds only explain, so they may be refused. Answers whether every `vital` one can be watched."""
-        self._vital = set(vital)
+    def follow(self, awaited: Mapping[str, Record], telling: Iterable[Kind]) -> bool:
+        """`telling` kinds only explain, so they may be refused. Answers whether all that is awaited can be watched."""
+        self._awaited, self._vital = awaited, {it.key for it in awaited.values()}
         watchable = True
         for kind in self._vital.union(telling):
             listing, resource = self._cluster.listings.get(kind), self._cluster.resources().get(kind)
@@ -95,7 +104,7 @@ class Following:
             refused = isinstance(error, ApiError) and error.status in (403, 405)
             if resource.key in self._vital or not refused:
                 self.broken = error
-                self.changed.set()
+                self._tell(progress=True)
 
     async def _list(self, resource: Resource, namespace: str | None) -> tuple[Resource, str]:
         *others, last = versions_of(resource)
@@ -123,7 +132,7 @@ class Following:
             if record.uid not in records:
                 self._remember(record)
         self._held[served.key, namespace] = records
-        self.changed.set()
+        self._tell(served.key in self._vital)
         return page.resource_version
 
     async def _watch(self, served: Resource, namespace: str | None, since: str) -> str:
@@ -139,12 +148,17 @@ class Following:
                     since = event.resource_version or since
                     if not (record := event.record):
                         continue
-                    self.changed.set()
+                    self._tell(record.uid in self._awaited)
                     if held is not None and event.type != "DELETED":
                         held[record.uid] = record
                     elif held is not None and held.pop(record.uid, None):
                         self._remember(record)
         return since
+
+    def _tell(self, progress: bool) -> None:
+        self.changed.set()
+        if progress:
+            self.progressed.set()
 
     def _remember(self, record: Record) -> None:
         if record.key in kinds.DETAILED:

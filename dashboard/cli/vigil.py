@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import threading
 import time
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
@@ -11,7 +12,7 @@ from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
-from dashboard.cli.following import Consistent, Following
+from dashboard.cli.following import Consistent, Following, remembering
 from dashboard.cli.listing import ListedCluster
 from dashboard.cli.session import Session
 from dashboard.cli.target import homes
@@ -24,13 +25,14 @@ from dashboard.diagnosis.preflight.targets import Target
 from dashboard.diagnosis.types import Diagnosis
 from watcher import kinds
 from watcher.kube import session as asynchronous
-from watcher.kube.errors import KubeError
+from watcher.kube.errors import ApiError, KubeError
 from watcher.kube.streams import backoff
 from watcher.kube.threads import off_loop
 from watcher.records import BlindSpot, Gone, Kind
 
 REQUEST_TIMEOUT = 20.0
 CALM = 0.3  # a burst of events is looked at once
+HEARSAY = 2.0  # a busy cluster's other events are looked at no more often than this
 SOONEST_DEADLINE = 5.0  # Leases lapse all the time, and no event announces that
 UNWATCHED = 5.0  # between readings, where a kind that is waited for cannot be watched
 # An API server that has just started refuses what it will soon allow. A blind spot must outlast that to count.
@@ -58,12 +60,13 @@ class Vigil:
         self._went: list[Gone] = []
         self._said: Hashable = None
         self._passing = PASSING
+        self._looking = threading.Lock()
 
     async def keep(self, timeout: timedelta, at_the_end: Config) -> Outlook:
         """Raises only if the cluster cannot be read even once."""
         deadline = asyncio.get_running_loop().time() + timeout.total_seconds()
         self._cluster = await off_loop(self._read)
-        self._outlook = await off_loop(lambda: self._look(self._cluster, self._session.config))
+        self._outlook = await self._look_at(self._cluster)
         for line in self._awaited.absent:
             self._say(f"Not waited for: {line}")
         link = asynchronous.Session(self._client.credentials)
@@ -72,15 +75,27 @@ class Vigil:
                 await self._until_gone(link)
                 return self._outlook
         except TimeoutError:
-            return await self._last_look(link, at_the_end)
+            return await self._last_look(at_the_end)
         finally:
             await link.aclose()
 
     def _read(self) -> ListedCluster:
+        try:  # while it starts, an API server may not yet know all its kinds
+            self._client.send("GET", "/readyz")
+        except ApiError as error:
+            if error.status >= 500:
+                raise KubeError("The API server is not ready. Try again shortly.") from None
         session, spaces = self._session, homes(self._awaited.target)
         return ListedCluster.read(self._client, name=session.name, namespaces=spaces, exclude=session.exclude)
 
-    def _look(self, cluster: ListedCluster, config: Config, whole: bool = False) -> Outlook:
+    async def _look_at(self, cluster: ListedCluster, at_the_end: Config | None = None) -> Outlook:
+        def look() -> Outlook:
+            with self._looking:  # a look that the timeout interrupted still runs to its end
+                return self._look(cluster, at_the_end or self._session.config, whole=at_the_end is not None)
+
+        return await off_loop(look)
+
+    def _look(self, cluster: ListedCluster, config: Config, whole: bool) -> Outlook:
         """Unless `whole`, one object stands for all that are like it."""
         engine = Engine(cluster, config)
         outlook = Outlook(cluster.now, rest := self._awaited.rest(engine.sight))
@@ -107,7 +122,7 @@ class Vigil:
                 if time.monotonic() - blind_since >= self._passing:
                     return
                 await asyncio.sleep(PASSING)
-            await self._read_again(link)
+            await self._read_again()
 
     async def _follow(self, link: asynchronous.Session) -> bool:
         """Until nothing seems to be left, or a watch breaks: then it answers True."""
@@ -116,15 +131,18 @@ class Vigil:
             while True:
                 outlook = self._outlook
                 self._report(outlook)
-                watched = following.follow((it.key for it in outlook.rest.records), outlook.telling)
-                with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(following.changed.wait(), outlook.due if watched else UNWATCHED)
-                await asyncio.sleep(CALM if watched else UNWATCHED / 2)
-                if following.broken or not watched:
-                    return following.broken is not None
+                if not following.follow(outlook.rest.by_uid, outlook.telling):
+                    await asyncio.sleep(UNWATCHED)
+                    return False
+                await _at_most(outlook.due, following.changed)
+                await _at_most(HEARSAY, following.progressed)
+                await asyncio.sleep(CALM)
+                if following.broken:
+                    return True
                 following.changed.clear()
-                began, view = time.monotonic(), following.view()
-                outlook = await off_loop(lambda view=view: self._look(view, self._session.config))  # type: ignore[misc]
+                following.progressed.clear()
+                began = time.monotonic()
+                outlook = await self._look_at(following.view())
                 if not outlook.rest.records:
                     return False
                 self._outlook = outlook
@@ -132,7 +150,7 @@ class Vigil:
         finally:
             await following.aclose()
 
-    async def _read_again(self, link: asynchronous.Session) -> None:
+    async def _read_again(self) -> None:
         failures = 0
         while True:
             try:
@@ -144,10 +162,9 @@ class Vigil:
                     self._said, self._passing = None, PASSING_AFTER_AN_OUTAGE
                 failures += 1
                 await asyncio.sleep(backoff(failures, UNWATCHED))
-        view = Following(link, self._cluster, self._went).view()
-        self._outlook = await off_loop(lambda: self._look(view, self._session.config))
+        self._outlook = await self._look_at(remembering(self._cluster, self._went))
 
-    async def _last_look(self, link: asynchronous.Session, config: Config) -> Outlook:
+    async def _last_look(self, config: Config) -> Outlook:
         try:
             async with asyncio.timeout(REQUEST_TIMEOUT):
                 cluster = await off_loop(self._read)
@@ -156,8 +173,7 @@ class Vigil:
             stale = BlindSpot("", "", "the whole cluster", f"this is the last that was seen of it. {why}")
             self._outlook.rest.blind_spots.append(stale)
             return self._outlook
-        view = Following(link, cluster, self._went).view()
-        return await off_loop(lambda: self._look(view, config, whole=True))
+        return await self._look_at(remembering(cluster, self._went), config)
 
     def _report(self, outlook: Outlook) -> None:
         causes = {cause.incident: cause for it in reversed(outlook.findings) for cause in it.causes}
@@ -172,6 +188,12 @@ class Vigil:
             self._say(f"Waiting: {cause.summary}" if cause.incident == NOT_ASKED else f"{cause.code}: {cause.summary}")
         if not blockers:
             self._say(" ".join((f"Waiting for {tally(it.ref for it in outlook.rest.records)}.", *graces)))
+
+
+async def _at_most(seconds: float | None, event: asyncio.Event) -> None:
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
 
 
 def patient_as(config: Config, timeout: timedelta) -> Config:

@@ -1,4 +1,4 @@
-"""Predicts, then really deletes. What would block is set up twice: once to delete carelessly, once in the safe order."""
+"""Predicts, then really deletes. What would block is set up twice: to delete carelessly, and in the safe order."""
 
 import json
 import shlex

@@ -27,10 +27,15 @@ Place = tuple[Kind, str | None, str]
 class Rest:
     """One moment's answer."""
 
-    records: list[Record] = field(default_factory=list)  # the target's own objects first
+    by_uid: dict[str, Record] = field(default_factory=dict)  # the target's own objects first
+    behind: set[str] = field(default_factory=set)  # those that go with another which is still here
     needs: dict[str, str] = field(default_factory=dict)  # UID → a finalizer on it that is the target's to remove
     blind_spots: list[BlindSpot] = field(default_factory=list)  # those in which more could hide
     spared: bool = False  # a controller is among the targets, and need not itself go
+
+    @property
+    def records(self) -> list[Record]:
+        return list(self.by_uid.values())
 
 
 class Awaited:
@@ -40,6 +45,7 @@ class Awaited:
         self._begun = False
         self._uids: dict[Place, str] = {}  # a namesake that is made later is another object
         self._reached: dict[str, Record] = {}
+        self._companions: set[str] = set()  # no owner reference leads to these
         self._controllers: set[Place] = set()
         self._label = ""
 
@@ -56,12 +62,13 @@ class Awaited:
         if self.target.names and not self.target.from_manifests:
             self._controllers |= {it for it in workloads if needs.get(it) or _acts_as_a_controller(sight, it)}
         going = [it for it in roots if it.deletion or _place(it) not in self._controllers]
-        found = self._with_all_below(sight, going, [it for it in places if not sight.find(*it)])
         rest = Rest(spared=len(going) < len(roots), blind_spots=self._blind_spots(sight, places))
+        self._gather(sight, rest, going)
+        self._companions.update(uid for uid in rest.behind if not rest.by_uid[uid].owners)
+        self._gather(sight, rest, list(self._outliving(sight, places)))
         for record, finalizer in (it for each in needs.values() for it in each):
-            found.setdefault(record.uid, record)
+            rest.by_uid.setdefault(record.uid, record)
             rest.needs[record.uid] = finalizer
-        rest.records = list(found.values())
         self._begun = True
         return rest
 
@@ -122,23 +129,22 @@ class Awaited:
             self._label = selection.app_label(sight, record) if record else self.target.app
         return [it for it in apps.kapp_objects(sight, self._label) if not apps.kapp_keeps(it)]
 
-    def _with_all_below(self, sight: Sight, roots: list[Record], missing: list[Place]) -> dict[str, Record]:
-        found: dict[str, Record] = {}
-        strays = (it for place in missing for it in _left_by(sight, *place))
-        gone = [it for it in self._reached.values() if not sight.records(it.key, uid=it.uid)]
-        # No owner reference leads to these, and what did lead to them may have gone.
-        known = (it for was in self._reached.values() if not was.owners for it in sight.records(was.key, uid=was.uid))
-        queue = [*roots, *strays, *(known if not self.target.tool and not self.target.selector else ())]
-        queue += (it for record in gone for it in self._dependents(sight, record))
-        while queue:
-            fresh = {it.uid: it for it in queue}
-            found |= fresh
+    def _gather(self, sight: Sight, rest: Rest, queue: list[Record]) -> None:
+        """Add these, and all that goes with them."""
+        while fresh := {it.uid: it for it in queue if it.uid not in rest.by_uid}:
+            rest.by_uid |= fresh
             self._reached |= fresh
-            below = (
-                it for record in fresh.values() for it in (*self._dependents(sight, record), *_with(sight, record))
-            )
-            queue = [it for it in below if it.uid not in found]
-        return found
+            queue = [it for each in fresh.values() for it in (*self._dependents(sight, each), *_with(sight, each))]
+            rest.behind.update(it.uid for it in queue if it.uid not in rest.by_uid)
+
+    def _outliving(self, sight: Sight, places: list[Place]) -> Iterator[Record]:
+        """What went with something that has itself gone."""
+        yield from (it for place in places if not sight.find(*place) for it in _left_by(sight, *place))
+        for was in list(self._reached.values()):
+            if not (still := sight.records(was.key, uid=was.uid)):
+                yield from self._dependents(sight, was)
+            elif was.uid in self._companions:
+                yield from still
 
     def _dependents(self, sight: Sight, owner: Record) -> Iterator[Record]:
         """One that has another owner which stays, stays."""
@@ -160,7 +166,16 @@ class Awaited:
             )
             if hides:
                 found.append(BlindSpot(*kind, spot.resource, spot.reason, spot.excluded and kind not in named))
-        return found
+        return [*found, *self._unserved(sight)]
+
+    def _unserved(self, sight: Sight) -> Iterator[BlindSpot]:
+        """A CRD that is not served, for now or on purpose, still has its objects."""
+        groups = {it.key.group for it in self._reached.values()}
+        groups |= {str(it.kind).partition(".")[2].lower() for it in self.target.names}
+        served = {it.name for it in sight.resources().values()}
+        for definition in sight.records(kinds.CRD):
+            if (group := definition.name.partition(".")[2]) in groups and definition.name not in served:
+                yield BlindSpot(group, "", definition.name, "its CRD exists, but the API server does not serve it")
 
 
 def _place(record: Record) -> Place:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from dashboard.config.schema import Config
-from dashboard.diagnosis.preflight.order import Teardown, safe_teardown
+from dashboard.diagnosis.preflight.order import Outcome, safe_teardown
 from dashboard.diagnosis.preflight.prediction import Present, predict
 from dashboard.diagnosis.preflight.rehearsal import Rehearsal
 from dashboard.diagnosis.preflight.remarks import Remark, asides, losses
@@ -63,8 +63,7 @@ def foresee(
     for stage in selection.stages:
         asked.delete(stage, cascade)
     findings = predict(present, asked)
-    plan: Teardown | None
-    plan, safe, obstacles = safe_teardown(present, selection, cascade, by_tool=bool(target.tool))
+    plan, (safe, obstacles) = safe_teardown(present, selection, cascade, bool(target.tool), Outcome(asked, findings))
     taken = {uid: it for uid, it in asked.reach.items() if uid in asked.targets or uid not in present.anyway.reach}
     # The last user of a claim that is already deleting takes its data with it too.
     freed = (it.record for uid, it in asked.world.went.items() if uid not in present.anyway.world.went)

@@ -28,15 +28,14 @@ NOT_ASKED = incident(Code.UNEXPLAINED, "not asked")
 def lingering(engine: Engine, target: Target, rest: Rest, records: Sequence[Record]) -> list[Diagnosis]:
     """For some of `rest`. What only waits its turn behind another of them has no finding of its own."""
     sight, found = engine.sight, list[Diagnosis]()
-    uids, spaces = {it.uid for it in rest.records}, {it.name for it in rest.records if it.key == kinds.NAMESPACE}
     abandoned = _abandoned(sight, target, rest)
     for record in records:
-        queued = record.namespace in spaces or any(it.uid in uids for it in record.owners)
+        queued = record.uid in rest.behind or any(it.uid in rest.by_uid for it in record.owners)
         if record.deletion:
             diagnosis, trace = engine.trace(record)
             sight.trace.absorb(trace)
             found += filter(None, [diagnosis])
-        elif not queued or (record.uid in rest.needs and record.namespace not in spaces):
+        elif not queued:
             notes = _why_not_asked(sight, target, record, rest.needs.get(record.uid), abandoned)
             found.append(replace(finding(sight, record, notes), since=record.created))
     return found

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -21,6 +22,11 @@ ROUNDS = 8
 
 GATES = (kinds.API_SERVICE, kinds.MUTATING_WEBHOOKS, kinds.VALIDATING_WEBHOOKS, kinds.POLICY_BINDING)
 _CONTROLLER_LOST = (Code.SELF_DEADLOCK, Code.CONTROLLER_GONE, Code.CONTROLLER_FORBIDDEN, Code.CONTROLLER_DOWN)
+
+
+class Outcome(NamedTuple):
+    rehearsal: Rehearsal
+    findings: list[Diagnosis]
 
 
 @dataclass
@@ -50,20 +56,20 @@ def in_pasted_order(records: Sequence[Record]) -> list[Record]:
 
 
 def safe_teardown(
-    present: Present, selection: Selection, cascade: Cascade, by_tool: bool
-) -> tuple[Teardown | None, Rehearsal, list[Diagnosis]]:
-    """Also its last rehearsal, and what was still in the way then."""
+    present: Present, selection: Selection, cascade: Cascade, by_tool: bool, asked: Outcome
+) -> tuple[Teardown | None, Outcome]:
+    """`asked` is the outcome of the deletion as it was asked for. Also gives that of the last order tried."""
     plan = Teardown(cascade)
+    same = by_tool or all(it == in_pasted_order(it) for it in selection.stages)
+    outcome = asked if same else _rehearse(present, selection, plan, by_tool)
     for _ in range(ROUNDS):
-        rehearsal = _rehearse(present, selection, plan, by_tool)
-        if not (found := predict(present, rehearsal)):
-            return plan, rehearsal, []
-        if not _amend(present, plan, rehearsal, found):
+        if not outcome.findings or not _amend(present, plan, *outcome):
             break
-    return None, rehearsal, found
+        outcome = _rehearse(present, selection, plan, by_tool)
+    return None if outcome.findings else plan, outcome
 
 
-def _rehearse(present: Present, selection: Selection, plan: Teardown, by_tool: bool) -> Rehearsal:
+def _rehearse(present: Present, selection: Selection, plan: Teardown, by_tool: bool) -> Outcome:
     rehearsal = present.rehearsal()
     rehearsal.revived.update(plan.revive)
     for record in plan.unlabel.values():
@@ -75,7 +81,7 @@ def _rehearse(present: Present, selection: Selection, plan: Teardown, by_tool: b
         rehearsal.delete(records, cascade)
         if any(it.uid not in rehearsal.world.went for it in records):
             break  # so would its `limbo wait`
-    return rehearsal
+    return Outcome(rehearsal, predict(present, rehearsal))
 
 
 def _amend(present: Present, plan: Teardown, rehearsal: Rehearsal, found: Sequence[Diagnosis]) -> bool:

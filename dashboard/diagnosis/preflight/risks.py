@@ -44,6 +44,17 @@ class Hazard:
             return f"Deleting namespace `{self.objects[0].scope}` would hang on {subject}, because {self.cause.reason}."
         return f"{subject} would hang if deleted, because {self.cause.reason}."
 
+    def json(self, cluster: str) -> Json:
+        return {
+            "id": stable_id(cluster, "risk", self.cause.incident),
+            "cluster": cluster,
+            "code": self.cause.code.value,
+            "summary": self.summary,
+            "count": len(self.objects),
+            "objects": list(map(ref_json, self.objects[:SAMPLE])),
+            "cause": cause_json(self.cause),
+        }
+
 
 def hazards(
     sight: Sight, finalized: Sequence[Record], within: Callable[[Ref], bool] = lambda ref: True
@@ -84,15 +95,3 @@ def _housemates(held: Held, workload: Ref) -> Cause:
         "Delete what it finalizes before the namespace, or run the controller in another one.",
         Evidence(said),
     )
-
-
-def hazard_json(cluster: str, hazard: Hazard) -> Json:
-    return {
-        "id": stable_id(cluster, "risk", hazard.cause.incident),
-        "cluster": cluster,
-        "code": hazard.cause.code.value,
-        "summary": hazard.summary,
-        "count": len(hazard.objects),
-        "objects": list(map(ref_json, hazard.objects[:SAMPLE])),
-        "cause": cause_json(hazard.cause),
-    }

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
+import json
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from dashboard.config.errors import ConfigFileError
-from dashboard.config.safe_yaml import load_documents
+from dashboard.config.safe_yaml import MANIFEST_LIMIT, load_documents
 from dashboard.diagnosis import objects
 from watcher.records import Json, Kind
 
@@ -23,6 +25,7 @@ _TERM = re.compile(
     rf"|(?P<key>{_KEY})(?:\s*(?P<sign>==|=|!=)\s*(?P<value>{_VALUE})|\s+(?P<word>in|notin)\s*\((?P<values>[^()]*)\))?",
     re.ASCII,
 )
+_OPENING = re.compile(r"\s*(?=[{[])")
 _OPERATORS = {"=": "In", "==": "In", "in": "In", "!=": "NotIn", "notin": "NotIn", None: "Exists"}
 LONGEST_SELECTOR = 2000
 
@@ -125,17 +128,34 @@ def parse_selector(text: str) -> Json:
 def _in_manifest(source: str, data: bytes | str) -> Iterator[Name]:
     """Its errors never quote a document, which may be a Secret."""
     try:
-        documents = load_documents(data, source)
+        documents = _json_stream(data) or load_documents(data, source)
     except ConfigFileError as error:
         raise TargetError(str(error)) from None
     for number, document in enumerate(documents, 1):
-        yield from _in_document(document, f"{source}: document {number}", {})
+        try:
+            yield from _in_document(document, f"{source}: document {number}", {})
+        except RecursionError:
+            raise TargetError(f"{source}: document {number} nests its lists too deeply. Flatten it.") from None
+
+
+def _json_stream(data: bytes | str) -> list[object]:
+    """Objects one after another, as jq prints them, which is no YAML. Empty for anything else."""
+    found: list[object] = []
+    with contextlib.suppress(ValueError, RecursionError):
+        text = data.decode(json.detect_encoding(data)) if isinstance(data, bytes) else data.removeprefix("\ufeff")
+        position, decoder = 0, json.JSONDecoder()
+        while len(data) <= MANIFEST_LIMIT and (start := _OPENING.match(text, position)):
+            document, position = decoder.raw_decode(text, start.end())
+            found.append(document)
+        return [] if text[position:].strip() else found
+    return []
 
 
 def _in_document(document: object, where: str, inherited: Json) -> Iterator[Name]:
     if isinstance(document, list):
         document = {"kind": "List", "items": document}
-    if document is None or document == {}:
+    # `helm template` of a chart in a registry first says what it has pulled.
+    if document is None or (isinstance(document, dict) and document.keys() <= {"Pulled", "Digest"}):
         return
     if not isinstance(document, dict):
         raise TargetError(f"{where} is not a Kubernetes object. Give manifests, as `kubectl apply -f` takes them.")

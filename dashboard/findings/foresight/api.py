@@ -11,7 +11,7 @@ from dashboard.accounts.access import api_requires
 from dashboard.accounts.models import Role
 from dashboard.accounts.scope import scope_of
 from dashboard.diagnosis.preflight.forecast import forecast_json
-from dashboard.diagnosis.preflight.risks import SAMPLE, hazard_json
+from dashboard.diagnosis.preflight.risks import SAMPLE
 from dashboard.diagnosis.preflight.targets import Cascade
 from dashboard.diagnosis.report import blind_spot_json
 from dashboard.diagnosis.types import Code
@@ -96,7 +96,7 @@ def list_risks(request: HttpRequest, filters: Query[RiskFilters]) -> Json:
     user = api_requires(request, Role.VIEWER)
     scope, chosen = scope_of(user), [it for it in sight.sights(user) if filters.cluster in ("", it.cluster.name)]
     return {
-        "items": [hazard_json(it.cluster.name, found) for it in chosen for found in hazards_in(it.cluster, scope)],
+        "items": [found.json(it.cluster.name) for it in chosen for found in hazards_in(it.cluster, scope)],
         "late_finalizers": [
             {
                 "cluster": window.cluster,

@@ -1,0 +1,375 @@
+"""The rehearsal's logic, on clusters in memory. test_predictions.py holds it to a real control plane."""
+
+import json
+import shlex
+
+import pytest
+
+from dashboard.diagnosis.preflight.forecast import foresee
+from dashboard.diagnosis.preflight.risks import hazards
+from dashboard.diagnosis.preflight.snapshot import Snapshot
+from dashboard.diagnosis.preflight.targets import Cascade, TargetError, parse_target
+from dashboard.diagnosis.preflight.wording import verdict
+from tests.diagnosis.fake import BUCKET, CLEANUP, CONFIG, FakeCluster, ago, owner_link
+from watcher import kinds
+from watcher.records import KAPP_APP, KAPP_IDENTITY, DryRun, Kind, Rule
+
+PLATFORM = Kind("platform.example.com", "Platform")
+
+
+@pytest.fixture
+def cluster():
+    return FakeCluster()
+
+
+def ask(cluster, words, cascade=Cascade.BACKGROUND, tries=None):
+    return foresee(Snapshot(cluster, tries), CONFIG, parse_target(words.split(), namespace="shop"), cascade)
+
+
+def causes(forecast):
+    return {(cause.code.value, cause.at.name) for it in forecast.findings for cause in it.causes}
+
+
+def steps(forecast):
+    return [[it.name for it in step.objects] for step in forecast.order]
+
+
+def operator(cluster, *args, **fields):
+    workload = cluster.operator(*args, **fields)
+    for pod in cluster.records(kinds.POD, name=f"{workload.name}-1-a"):
+        cluster.change(pod, owners=(owner_link(workload),))
+        cluster.whole[pod.uid][1]["spec"]["serviceAccountName"] = workload.detail.account
+    return workload
+
+
+def bucket(cluster, name="main", **fields):
+    return cluster.bucket(name, **{"deletion": None} | fields)
+
+
+def service(cluster, name, home, workload):
+    made = cluster.add(kinds.SERVICE, name, home, spec={"selector": workload.detail.pod_labels})
+    ends = [{"targetRef": {"uid": pod.uid}} for pod in cluster.records(owner=workload.uid)]
+    labels = {"kubernetes.io/service-name": name}
+    cluster.add(kinds.ENDPOINT_SLICE, name, home, labels=labels, owners=(owner_link(made),), top={"endpoints": ends})
+    return {"name": name, "namespace": home}
+
+
+def webhook(cluster, backend, resources=("buckets",), **more):
+    rule = {"apiGroups": ["*"], "apiVersions": ["*"], "resources": list(resources), "operations": ["DELETE"]}
+    hook = {"name": "check.example.com", "clientConfig": {"service": backend}, "rules": [rule]} | more
+    return cluster.add(kinds.VALIDATING_WEBHOOKS, "check", top={"webhooks": [hook]})
+
+
+def test_the_real_cluster_is_left_as_it_was(cluster):
+    operator(cluster, home="shop")
+    bucket(cluster)
+    before = repr((cluster.live, cluster.whole))
+
+    assert ask(cluster, "namespace/shop").findings
+    assert repr((cluster.live, cluster.whole)) == before
+
+
+def test_operators_that_install_operators_are_taken_down_from_the_inside(cluster):
+    cluster.serve(PLATFORM)
+    operator(cluster, "platform", "shop", rule=Rule((PLATFORM.group,), ("platforms",), ("update",)))
+    platform = cluster.add(PLATFORM, "all", "shop", finalizers=("platform.example.com/uninstall",))
+    operator(cluster, home="shop", owners=(owner_link(platform),))
+    bucket(cluster)
+
+    assert steps(ask(cluster, "namespace/shop")) == [["main"], ["all"], ["shop"]]
+
+
+def test_an_owner_outlives_the_controller_that_it_owns_only_in_the_foreground(cluster):
+    operator(cluster, home="shop", owners=(owner_link(bucket(cluster)),))
+
+    assert causes(ask(cluster, "bucket/main")) == set()
+    assert causes(ask(cluster, "bucket/main", Cascade.FOREGROUND)) == {("self-deadlock", "main")}
+
+
+def test_several_workloads_each_list_what_needs_them(cluster):
+    cluster.serve(PLATFORM)
+    operator(cluster, "platform", "shop", rule=Rule((PLATFORM.group,), ("platforms",), ("update",)))
+    operator(cluster, home="shop")
+    cluster.add(PLATFORM, "all", "other", finalizers=("platform.example.com/uninstall",))
+    bucket(cluster, namespace="third")
+
+    forecast = ask(cluster, "deployment/platform deployment/storage")
+
+    assert causes(forecast) == {("controller-gone", "all"), ("controller-gone", "main")}
+    assert steps(forecast) == [["all", "main"], ["platform", "storage"]]
+    assert "does not include" in forecast.order[0].warning
+
+
+def test_a_bystander_with_the_same_rights_does_not_stand_in_for_the_controller(cluster):
+    operator(cluster, home="shop")
+    operator(cluster, "backup")
+    bucket(cluster, namespace="other")
+
+    assert causes(ask(cluster, "deployment/storage")) == {("controller-gone", "main")}
+
+
+def test_orphaned_pods_keep_a_controller_running(cluster):
+    operator(cluster, home="shop")
+    bucket(cluster)
+
+    assert causes(ask(cluster, "deployment/storage bucket/main", Cascade.ORPHAN)) == set()
+
+
+def test_a_dependent_with_another_owner_stays(cluster):
+    first, second = (cluster.add(kinds.CONFIG_MAP, it, "shop") for it in ("first", "second"))
+    bucket(cluster, owners=(owner_link(first), owner_link(second)))
+
+    assert [it.name for it in ask(cluster, "configmap/first", Cascade.FOREGROUND).taken] == ["first"]
+    assert causes(ask(cluster, "configmap/first configmap/second")) == {("controller-unknown", "main")}
+
+
+def test_owners_of_each_other_hang_only_if_both_are_asked_in_the_foreground(cluster):
+    first = cluster.add(kinds.CONFIG_MAP, "first", "shop")
+    cluster.change(
+        first, owners=(owner_link(cluster.add(kinds.CONFIG_MAP, "second", "shop", owners=(owner_link(first),))),)
+    )
+
+    both = ask(cluster, "configmap/first configmap/second", Cascade.FOREGROUND)
+
+    assert causes(ask(cluster, "configmap/first", Cascade.FOREGROUND)) == set()
+    assert {code for code, _ in causes(both)} == {"ownership-cycle"}
+    assert "foreground" not in both.order[-1].command
+
+
+def test_a_cluster_scoped_dependent_of_a_namespaced_owner_leaks(cluster):
+    cluster.add(kinds.CLUSTER_ROLE, "reader", owners=(owner_link(cluster.add(kinds.CONFIG_MAP, "app", "shop")),))
+
+    forecast = ask(cluster, "configmap/app")
+
+    assert (causes(forecast), steps(forecast)) == ({("invalid-owner", "reader")}, [["app"], ["reader"]])
+
+
+def test_a_namespace_that_holds_a_release_leaks_its_cluster_scoped_part(cluster):
+    cluster.add(kinds.SECRET, "sh.helm.release.v1.web.v1", "shop", labels={"owner": "helm", "name": "web"})
+    marks = {"meta.helm.sh/release-name": "web", "meta.helm.sh/release-namespace": "shop"}
+    cluster.add(kinds.CLUSTER_ROLE, "reader", annotations=marks)
+
+    assert causes(ask(cluster, "namespace/shop")) == {("leaked", "reader")}
+    assert causes(ask(cluster, "helm:web")) == set()
+
+
+def kapp_app(cluster):
+    spec = json.dumps({"labelKey": KAPP_APP, "labelValue": "17"})
+    cluster.add(kinds.CONFIG_MAP, "search", "shop", labels={"kapp.k14s.io/is-app": ""}, top={"data": {"spec": spec}})
+    return {"labels": {KAPP_APP: "17"}, "annotations": {KAPP_IDENTITY: "made"}}
+
+
+def test_kapp_would_wait_for_what_only_inherited_its_label(cluster):
+    cluster.add(kinds.STATEFUL_SET, "indexer", "shop", **kapp_app(cluster))
+    cluster.add(kinds.CLAIM, "data", "shop", labels={KAPP_APP: "17"})
+
+    forecast = ask(cluster, "kapp:search")
+
+    assert causes(forecast) == causes(ask(cluster, "kapp:17")) == {("never-deleted", "data")}
+    assert [step.commands[0] for step in forecast.order] == [
+        f"kubectl -n shop label persistentvolumeclaim/data {KAPP_APP}-",
+        "kapp delete -a search -n shop --yes",
+    ]
+
+
+def test_kapp_deletes_custom_resources_first_only_if_the_app_has_a_crd(cluster):
+    made = kapp_app(cluster)
+    operator(cluster, home="shop", **made)
+    bucket(cluster, **made)
+    assert causes(ask(cluster, "kapp:search")) == {("controller-gone", "main")}
+
+    cluster.add(kinds.CRD, "buckets.storage.example.com", **made)
+    assert causes(ask(cluster, "kapp:search")) == set()
+
+
+def test_what_is_stuck_elsewhere_is_not_blamed_on_this_deletion(cluster):
+    cluster.bucket(namespace="other")
+    cluster.add(kinds.CONFIG_MAP, "app", "shop")
+
+    assert ask(cluster, "namespace/shop").verdict == "clean"
+
+
+def test_a_controller_that_already_ignores_an_object_is_not_expected_to_change(cluster):
+    operator(cluster)
+    cluster.bucket("old")
+    cluster.bucket("recent", deletion=ago(seconds=1))
+
+    forecast = ask(cluster, "namespace/shop")
+
+    assert (causes(forecast), forecast.order) == ({("controller-silent", "old")}, [])
+
+
+def test_a_deletion_under_way_elsewhere_is_reported_if_this_one_would_stop_it(cluster):
+    operator(cluster, home="shop")
+    cluster.bucket(namespace="other", deletion=ago(seconds=1))
+
+    assert causes(ask(cluster, "deployment/storage")) == {("controller-gone", "main")}
+
+
+def test_a_paused_object_has_no_safe_order(cluster):
+    operator(cluster)
+    bucket(cluster, annotations={"example.com/paused": "true"})
+
+    forecast = ask(cluster, "bucket/main")
+
+    assert (causes(forecast), forecast.order) == ({("paused", "main")}, [])
+
+
+def test_a_finalizer_that_is_run_from_outside_is_trusted_and_said_to_be(cluster):
+    cluster.add(kinds.SERVICE, "web", "shop", finalizers=("service.kubernetes.io/load-balancer-cleanup",))
+
+    forecast = ask(cluster, "service/web")
+
+    assert forecast.verdict == "clean"
+    assert [it.topic for it in forecast.remarks] == ["unchecked"]
+
+
+def test_freeing_a_claim_that_is_already_deleting_warns_of_its_data(cluster):
+    cluster.add(kinds.VOLUME, "disk", spec={"persistentVolumeReclaimPolicy": "Delete", "capacity": {"storage": "5Gi"}})
+    held = {"finalizers": ("kubernetes.io/pvc-protection",), "deletion": ago(hours=1)}
+    cluster.add(kinds.CLAIM, "data", "shop", spec={"volumeName": "disk"}, **held)
+    mount = {"name": "data", "persistentVolumeClaim": {"claimName": "data"}}
+    cluster.add(kinds.POD, "db", "shop", spec={"nodeName": "a", "volumes": [mount]})
+
+    forecast = ask(cluster, "pod/db")
+
+    assert [it.text for it in forecast.remarks if it.topic == "data-loss"] == [
+        "The data of PersistentVolumeClaim `shop/data` (5Gi) is destroyed: `disk` has the policy Delete."
+    ]
+    assert "destroys the data of 1 volume" in verdict(forecast)
+
+
+def test_a_backend_that_goes_breaks_its_webhook_unless_that_fails_open(cluster):
+    backend = service(cluster, "check", "shop", operator(cluster, "check", "shop"))
+    config = webhook(cluster, backend)
+    assert causes(ask(cluster, "deployment/check")) == {("webhook-unreachable", "check")}
+    assert causes(ask(cluster, "pod/check-1-a")) == set()
+
+    cluster.remove(config)
+    webhook(cluster, backend, failurePolicy="Ignore")
+    assert causes(ask(cluster, "deployment/check")) == set()
+
+
+def test_the_order_of_the_targets_decides_whether_admission_still_answers(cluster):
+    webhook(cluster, service(cluster, "check", "shop", operator(cluster, "check", "shop")), ["configmaps"])
+    cluster.add(kinds.CONFIG_MAP, "app", "shop")
+    hook = "validatingwebhookconfiguration/check"
+
+    assert causes(ask(cluster, f"service/check configmap/app {hook}")) == {("webhook-unreachable", "app")}
+    assert causes(ask(cluster, f"{hook} service/check configmap/app")) == set()
+
+
+def test_a_webhook_that_is_already_dead_is_not_removed_to_make_way(cluster):
+    webhook(cluster, {"name": "absent", "namespace": "other"}, ["configmaps"])
+    cluster.add(kinds.CONFIG_MAP, "app", "shop")
+
+    forecast = ask(cluster, "namespace/shop")
+
+    assert (causes(forecast), forecast.order) == ({("webhook-unreachable", "app")}, [])
+
+
+def test_objects_go_while_their_conversion_webhook_still_runs(cluster):
+    backend = service(cluster, "convert", "shop", operator(cluster, "convert", "shop"))
+    cluster.serve(BUCKET, other_versions=("v2",))
+    versions = [{"name": "v1", "served": True, "storage": True}, {"name": "v2", "served": True}]
+    conversion = {"strategy": "Webhook", "webhook": {"clientConfig": {"service": backend}}}
+    cluster.add(kinds.CRD, "buckets.storage.example.com", spec={"versions": versions, "conversion": conversion})
+    cluster.add(BUCKET, "main", "shop")
+
+    forecast = ask(cluster, "namespace/shop")
+
+    assert {code for code, _ in causes(forecast)} == {"conversion-failing"}
+    assert steps(forecast) == [["main"], ["shop"]]
+
+
+def test_a_dry_run_tells_which_object_a_live_webhook_refuses(cluster):
+    webhook(cluster, service(cluster, "check", "other", operator(cluster, "check", "other")), ["configmaps"])
+    for name in ("a", "ledger", "z"):
+        cluster.add(kinds.CONFIG_MAP, name, "shop")
+    refusal = DryRun(403, 'admission webhook "check.example.com" denied the request: legal hold')
+
+    reasoned = ask(cluster, "namespace/shop")
+    tried = ask(cluster, "namespace/shop", tries=lambda it, _: refusal if it.name == "ledger" else DryRun(200))
+
+    assert (causes(reasoned), [it.topic for it in reasoned.remarks]) == (set(), ["unchecked"])
+    assert causes(tried) == {("admission-denied", "ledger")}
+
+
+def test_a_blind_spot_is_never_clean(cluster):
+    cluster.add(kinds.CONFIG_MAP, "app", "shop")
+    cluster.hidden.add(kinds.SECRET)
+
+    assert ask(cluster, "namespace/shop").verdict == "unknown"
+
+
+def test_a_hostile_name_is_one_word_of_each_command(cluster):
+    name = "a';touch${IFS}x;'"
+    cluster.add(kinds.CLUSTER_ROLE, name)
+
+    (step,) = ask(cluster, f"clusterrole/{name}").order
+
+    assert all(f"clusterrole.rbac.authorization.k8s.io/{name}" in shlex.split(it) for it in step.commands)
+
+
+@pytest.mark.parametrize(
+    ("words", "said"),
+    [
+        ("namespace/shpo", "There is no Namespace 'shpo'. Did you mean namespace/shop"),
+        ("buckt/main", "no kind called 'buckt'"),
+        ("namespace/kube-system", "never deletes"),
+        ("helm:web", "no Helm release 'web'"),
+        ("kapp:web", "no kapp app 'web'"),
+    ],
+)
+def test_a_target_that_is_not_there_is_an_error_and_not_clean(cluster, words, said):
+    bucket(cluster)
+
+    with pytest.raises(TargetError, match=said):
+        ask(cluster, words)
+
+
+def test_hundreds_of_objects_cost_no_more_requests_than_a_few(cluster):
+    operator(cluster, home="shop")
+    for number in range(300):
+        bucket(cluster, f"b{number}")
+    cluster.engine()
+
+    forecast = ask(cluster, "namespace/shop")
+
+    assert (len(forecast.findings), len(forecast.order)) == (301, 2)
+    assert cluster.requests < 50
+
+
+def risks(cluster):
+    found = hazards(cluster.engine().sight, Snapshot(cluster).finalized())
+    return [(it.cause.code.value, len(it.objects)) for it in found]
+
+
+def test_a_healthy_controller_in_a_namespace_of_its_own_is_no_risk(cluster):
+    operator(cluster)
+    bucket(cluster)
+
+    assert risks(cluster) == []
+
+
+@pytest.mark.parametrize("code", ["controller-gone", "controller-down", "controller-forbidden", "self-deadlock"])
+def test_live_objects_are_at_risk_from_their_controller(cluster, code):
+    workload = operator(
+        cluster, home="shop" if code == "self-deadlock" else "ops", replicas=int(code != "controller-down")
+    )
+    cluster.rights = code != "controller-forbidden"
+    for name in ("a", "b"):
+        bucket(cluster, name, finalizer=CLEANUP)
+    for record in (workload, *cluster.records(owner=workload.uid)) if code == "controller-gone" else ():
+        cluster.remove(record)
+
+    assert risks(cluster) == [(code, 2)]
+
+
+def test_dead_webhooks_and_apis_are_risks(cluster):
+    backend = {"name": "absent", "namespace": "other"}
+    webhook(cluster, backend)
+    down = {"conditions": [{"type": "Available", "status": "False"}]}
+    cluster.add(kinds.API_SERVICE, "v1.metrics.example.com", spec={"service": backend}, status=down)
+
+    assert risks(cluster) == [("webhook-unreachable", 0), ("api-unavailable", 0)]
