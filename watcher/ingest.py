@@ -11,7 +11,7 @@ from django.db import transaction
 from watcher import coverage, inventory, kinds, lease
 from watcher.backlog import Backlog, Batch
 from watcher.changes import Change, Cover, Question, Retire, Status
-from watcher.models import Cluster, column
+from watcher.models import COVERAGE, Cluster, column
 from watcher.records import Kind
 from watcher.signals import cluster_changed
 
@@ -58,13 +58,13 @@ def _apply(cluster_id: int, changes: list[Change]) -> set[Kind]:
 def _cover(cluster_id: int, covers: list[Cover]) -> set[Kind]:
     for cover in covers:
         coverage.record(cluster_id, cover)
-    return {cover.kind for cover in covers}
+    return {COVERAGE, *(cover.kind for cover in covers)}
 
 
 def _retire(cluster_id: int, retirements: list[Retire]) -> set[Kind]:
     for retired in retirements:
         coverage.retire(cluster_id, retired)
-    return {retired.kind for retired in retirements}
+    return {kind for retired in retirements for kind in (retired.kind, COVERAGE)}
 
 
 # Each answers the kinds whose stamps must change.

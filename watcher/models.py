@@ -13,6 +13,9 @@ from watcher.records import BlindSpot, Gone, Kind, Record, Resource
 # The watcher probes the API server every few seconds; this many missed probes is no hiccup.
 STALE_AFTER = timedelta(seconds=20)
 
+# No kind: its stamp, "?", changes in the same transaction as any of the cluster's Coverage rows.
+COVERAGE = Kind("", "?")
+
 LONG = 1200  # bytes of a name or mark that are searched: PostgreSQL refuses an index entry of over 2,700
 
 _RECORD = msgspec.json.Decoder(Record)

@@ -11,7 +11,7 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from watcher import coverage
 from watcher.backlog import new_stamp
-from watcher.models import Cluster, Coverage, Event, Item, Tombstone
+from watcher.models import COVERAGE, Cluster, Coverage, Event, Item, Tombstone
 from watcher.signals import cluster_changed
 
 BATCH = 2000  # each is a transaction of its own, short enough that the watcher's writes hardly wait
@@ -29,7 +29,10 @@ def prune(before: datetime) -> int:
         count += _forget_kind(row)
     # The cluster's own row stays, for others point at it.
     abandoned = Cluster.objects.filter(active=False, heard__lt=before)
-    return count + sum(_delete(model.objects.filter(cluster__in=abandoned)) for model in (Item, Coverage))
+    with transaction.atomic():
+        if uncovered := Coverage.objects.filter(cluster__in=abandoned).delete()[0]:
+            abandoned.update(stamps={str(COVERAGE): new_stamp()})
+    return count + uncovered + _delete(Item.objects.filter(cluster__in=abandoned))
 
 
 def _delete(rows: QuerySet[Any]) -> int:
@@ -49,7 +52,7 @@ def _forget_kind(row: Coverage) -> int:
         if not Coverage.objects.filter(pk=row.pk, state=Coverage.State.UNSERVED).delete()[0]:
             return 0
         count, _ = coverage.items_of(cluster.pk, row.key).delete()
-        cluster.stamps[str(row.key)] = new_stamp()
+        cluster.stamps |= dict.fromkeys((str(row.key), str(COVERAGE)), new_stamp())
         cluster.save(update_fields=["stamps"])
     cluster_changed.send_robust(Cluster, cluster_id=cluster.pk)
     return count + 1

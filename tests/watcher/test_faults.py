@@ -24,7 +24,7 @@ pytestmark = pytest.mark.django_db(transaction=True)
 
 
 class StandIn(ThreadingHTTPServer):
-    """`lists` and `watches` hold what to answer next: a status, None to hang, or for a watch the bytes of its events."""
+    """`lists` and `watches` hold what to answer next: a status, None to hang, or a watch's events as bytes."""
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)

@@ -8,7 +8,7 @@ from tests.watcher.sightings import BORN, BUCKET, Feed, after, record
 from watcher import backlog, kinds, lease
 from watcher.changes import Cover, Retire
 from watcher.ingest import ingest
-from watcher.models import Cluster, Coverage, Event, Item, Tombstone
+from watcher.models import COVERAGE, Cluster, Coverage, Event, Item, Tombstone
 from watcher.records import HELM_RELEASE, Kind, Owner, Resource
 from watcher.signals import cluster_changed
 
@@ -87,6 +87,22 @@ def test_changes_of_status_are_gathered_and_none_is_forgotten(feed, monkeypatch)
 
     assert feed.write() is None
     assert 0 < feed.backlog.due_in() <= 3600
+
+
+def test_coverage_has_a_stamp_that_objects_do_not_move(feed):
+    def stamp():
+        feed.flush()
+        return feed.cluster.stamps[str(COVERAGE)]
+
+    cover(feed, "watching")
+    first = stamp()
+    feed.saw(record())
+    assert stamp() == first
+
+    retire(feed)
+    second = stamp()
+    feed.saw(DEFINITION, gone=True)
+    assert len({first, second, stamp()}) == 3
 
 
 def test_a_heartbeat_prompts_nobody_unless_it_changes_freshness(feed, prompts):
