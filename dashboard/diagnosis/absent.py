@@ -99,7 +99,9 @@ def signs_of_life(held: Held) -> list[Evidence]:
             Evidence(f"{words.placed(pod)} runs under the account that may update it.", None, on("get", pod), pod)
         )
     lease = _loose_lease(sight, held.finalizer)
-    if lease and lease.holder and not sight.passed(lease.renewed + lease.duration):
+    # A Lease outlives its holder by some seconds.
+    its_own = lease and candidate and lease.held_by(None, candidate.name)
+    if lease and lease.holder and not its_own and not sight.passed(lease.renewed + lease.duration):
         said = f"Lease `{lease.ref.path}` is named after the finalizer, and something outside any workload renews it."
         found.append(Evidence(said, None, show(lease.ref), lease.ref))
     return found
@@ -157,6 +159,8 @@ def unknown(held: Held, alive: list[Evidence]) -> Hold:
     blind = [
         name for name, seen in (("workloads", sees_workloads(sight)), ("RBAC", rights.sees_rbac(sight))) if not seen
     ]
+    if held.attribution.candidate and not sight.sees(kinds.POD):
+        blind.append("pods")
     evidence, refused = list(alive), f"{MAY_BE_RUNNING}: {alive[0].text}" if alive else None
     for rival in rivals[:3]:
         ref = rival.workload.ref if rival.workload else None
@@ -177,7 +181,7 @@ def unknown(held: Held, alive: list[Evidence]) -> Hold:
         Code.CONTROLLER_UNKNOWN,
         f"{held.subject} waits on finalizer `{held.finalizer}`, whose controller Limbo cannot "
         + ("single out." if rivals else "find. It may run outside the cluster."),
-        f"Limbo cannot {'single out' if rivals else 'find'} the controller of `{held.finalizer}`",
+        f"nothing removes finalizer `{held.finalizer}`, and its controller {'is unclear' if rivals else 'was not found'}",
         "Find out who owns it before removing anything.",
         *evidence,
         controller=Controller(None, "unknown", Confidence.GUESS),
@@ -190,4 +194,6 @@ def unknown(held: Held, alive: list[Evidence]) -> Hold:
         "name it in the config file's catalog.",
         [on("get", record.ref, "-o", "jsonpath={.metadata.managedFields[*].manager}"), events(record.ref)],
     )
-    return Hold(cause, (advice,), held.removal(refused, overridable=not blind), ripe(sight, record))
+    candidate = held.attribution.candidate
+    when = ripe(sight, record, candidate.gone.at if candidate and candidate.gone else None)
+    return Hold(cause, (advice,), held.removal(refused, overridable=not blind), when)

@@ -91,7 +91,7 @@ def _unreachable(
         culprit=gate.owner,
         confidence=confidence,
         summary=f"{words.named(record.ref)} cannot {_needs(write)}: webhook `{gate.name}` must approve, and {trouble}.",
-        reason=f"a webhook of {words.named(gate.owner)} {trouble}",
+        reason=f"admission webhook `{gate.owner.name}` {trouble}",
         advice="Revive, narrow or remove the webhook. Removing a finalizer would fail too.",
         incident=incident(Code.WEBHOOK_UNREACHABLE, gate.owner),
         evidence=(*heard, Evidence(rule, None, show(gate.owner), gate.owner), *behind.evidence),

@@ -7,10 +7,11 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from dashboard.diagnosis.control_plane import unexplained
 from dashboard.diagnosis.rules import step_of
 from dashboard.diagnosis.sight import Sight
 from dashboard.diagnosis.steps import Follow, Hold, Step
-from dashboard.diagnosis.types import Code, Edge
+from dashboard.diagnosis.types import Code, Edge, Evidence
 from watcher.records import Record
 
 # Up to this many like siblings are listed one by one. More become one edge with a count.
@@ -52,6 +53,10 @@ def walk(sight: Sight, record: Record) -> Chain:
                 chain.steps[follow.record.uid] = _step_behind(sight, follow)
                 chain.parents[follow.record.uid] = uid
                 queue.append((follow.record.uid, churning))
+    if not chain.holds and not chain.until:
+        circle = Evidence("Every deletion that it waits for waits in turn for another of them.")
+        hold = unexplained(sight, record, None, "nothing outside its own chain holds it", [circle], idle=False)
+        chain.holds.append((hold, chain.steps[record.uid]))
     return chain
 
 
@@ -92,10 +97,10 @@ def edges(chain: Chain, ends: set[str]) -> tuple[Edge, ...]:
     found: list[Edge] = []
     queue, seen = deque([chain.root]), {chain.root}
     while queue:
-        step = chain.steps[uid := queue.popleft()]
+        step = chain.steps[queue.popleft()]
         followed = list(_folded(chain, step, needed, MOST_EDGES - len(found)))
         found += followed
-        if len(found) < MOST_EDGES or uid in needed:
+        if len(found) < MOST_EDGES or step.record.uid in needed:
             found += dict.fromkeys(step.edges)
         fresh = dict.fromkeys(edge.target.uid for edge in followed if edge.target.uid not in seen)
         seen.update(fresh)

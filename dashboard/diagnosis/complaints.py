@@ -88,7 +88,7 @@ def _in_status(record: Record, whole: Json) -> Iterator[Evidence]:
 
 
 def _from_kopf(record: Record, whole: Json) -> Iterator[Evidence]:
-    """Kopf posts no event for a failing handler. It keeps its progress in an annotation or, in old versions, in status."""
+    """Kopf posts no event for a failing handler. It notes it in an annotation or, in old versions, in status."""
     annotations = objects.dig(whole, "metadata", "annotations") or {}
     progress = objects.dig(whole, "status", "kopf", "progress")
     handlers = dict(progress) if isinstance(progress, dict) else {}

@@ -69,13 +69,14 @@ def unexplained(
         finalizer=finalizer,
         confidence=Confidence.GUESS,
         summary=f"{words.named(record.ref)} is still here, although {puzzle}. Limbo cannot tell why.",
-        reason="of something that Limbo cannot name",
+        reason="of a cause that Limbo could not find",
         advice="See what was ruled out, and look further by hand. Do not force it.",
         incident=incident(Code.UNEXPLAINED, f"{record.key} {finalizer or ''}"),
         evidence=tuple(evidence),
     )
     effect = "Its events and status, and then the logs of the control plane or the node, are the places left to look."
-    advice = remedies.manual(cause, "Look further by hand", effect, [events(record.ref), show(record.ref)])
+    title = f"Read its events, and the logs of the {'kubelet' if record.key == kinds.POD else 'control plane'}"
+    advice = remedies.manual(cause, title, effect, [events(record.ref), show(record.ref)])
     when = max(ripe(sight, record), (record.deletion or record.created) + PATIENCE) if idle else ripe(sight, record)
     own = Removal(finalizer, refused=OWN) if finalizer in record.finalizers and finalizer else None
     return Hold(cause, (advice,), own, when, idle)

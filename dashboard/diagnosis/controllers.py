@@ -75,16 +75,18 @@ def _self_deadlock(held: Held) -> Hold | None:
     if (controller := _controller(held)).status not in ("gone", "deleting"):
         return None
     workload = held.workload
+    who = words.placed(workload) if workload else f"the controller of `{held.finalizer}`"
+    reason = f"{who} is part of the deletion that waits for it"
     if workload and workload.uid == held.record.uid:
+        reason = f"`{workload.name}` must remove its own finalizer, and has no pods left"
         summary = f"{held.subject} waits for a finalizer that only its own pods would remove, and they are gone."
     else:
         summary = f"{held.subject} waits for {f'`{workload.name}`' if workload else 'its controller'}, "
         summary += "which the same deletion took away."
-    who = words.placed(workload) if workload else f"the controller of `{held.finalizer}`"
     cause = held.cause(
         Code.SELF_DEADLOCK,
         summary,
-        f"{who} is part of the deletion that waits for it",
+        reason,
         "It cannot come back. Remove the finalizer, and clean up by hand whatever that guarded.",
         shared,
         *absent.history_of(held, candidate),

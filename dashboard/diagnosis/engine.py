@@ -103,8 +103,8 @@ class Engine:
         if definite or chain.until or any(not hold.idle for _, hold, _ in inferred):
             inferred = [it for it in inferred if not it[1].idle]
         if not definite:
-            earliest = min((when for when, _, _ in inferred), default=None)
-            stuck_at = max(stuck_at, earliest or (chain.until or sight.now) + threshold.warning)
+            after_grace = (chain.until or start) + threshold.warning
+            stuck_at = max(stuck_at, min((when for when, _, _ in inferred), default=after_grace))
         late = sight.passed(stuck_at)
         holds = _folded([*definite, *((hold, step) for when, hold, step in inferred if late and sight.passed(when))])
         causes = tuple(hold.cause for hold, _ in holds)

@@ -262,7 +262,7 @@ def _never_deleted(sight: Sight, record: Record) -> Leftover | None:
         confidence=Confidence.LIKELY,
         summary=f"{words.named(record.ref)} only inherited a kapp app's label. "
         "`kapp delete` waits for it, but nothing will delete it.",
-        reason=f"kapp app `{record.labels[KAPP_APP]}` was deleted, and kapp deletes only what it made",
+        reason="a kapp app was deleted, and kapp removes only what it made itself",
         advice="Delete it, or take the app's label off.",
         incident=incident(Code.NEVER_DELETED, record.mark),
         evidence=(

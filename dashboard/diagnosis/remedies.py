@@ -169,7 +169,8 @@ def remove_finalizer(sight: Sight, cause: Cause, record: Record, removal: Remova
     entry = sight.catalog.lookup(name, record.key)
     harmless = entry is not None and entry.risk == "low"
     abandons = "" if harmless else (entry and entry.abandons) or _UNKNOWN_LOSS
-    effect = "The catalog says that it guards nothing." if harmless else f"Its cleanup is skipped. {abandons}"
+    purpose = f"What it does: {entry.guards[:1].lower()}{entry.guards[1:]} " if entry and entry.guards else ""
+    effect = "The catalog says that it guards nothing." if harmless else f"{purpose}Its cleanup is skipped. {abandons}"
     never = removal.refused and not removal.overridable
     return Remedy(
         id=_id(Action.REMOVE_FINALIZER, record.ref, name, str(removal.in_spec)),

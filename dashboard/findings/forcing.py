@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from datetime import timedelta
 
 from dashboard.diagnosis.engine import Engine
 from dashboard.diagnosis.types import Code, Controller, Diagnosis
+from watcher import kinds
 from watcher.records import Record
 
+JUST_NOW = timedelta(seconds=2)
 _COULD_NOT_ACT = (Code.SELF_DEADLOCK, Code.CONTROLLER_GONE, Code.CONTROLLER_DOWN, Code.CONTROLLER_FORBIDDEN)
 
 
@@ -22,5 +25,15 @@ def suspicious(before: Diagnosis, remaining: tuple[str, ...]) -> Iterator[tuple[
 def forced(engine: Engine, record: Record, finalizer: str, before: Controller) -> bool:
     """The engine must be new: a controller can come back and finish before the watcher has told of its return."""
     now = engine.controller(record, finalizer)
-    # A pod that is starting may well be at work before it is ready.
-    return now.status in ("gone", "deleting", "forbidden") or (now.status == "down" and now.replicas == before.replicas)
+    if now.status == "forbidden":
+        return True
+    # A pod that is starting may be at work before it is ready, and one that is stopping after it no longer is.
+    idle = now.status in ("gone", "deleting") or (now.status == "down" and now.replicas == before.replicas)
+    if not idle or not now.workload:
+        return idle
+    namespace, prefix = now.workload.namespace, f"{now.workload.name}-"
+    lately = [
+        it.record for it in engine.sight.gone(kinds.POD, namespace=namespace) if it.at > engine.sight.now - JUST_NOW
+    ]
+    pods = (*engine.sight.records(kinds.POD, namespace=namespace), *lately)
+    return not any(pod.deletion and pod.name.startswith(prefix) for pod in pods)

@@ -19,7 +19,7 @@ def key_of(cause: Cause) -> str:
     return stable_id(cause.incident)
 
 
-def sentence(kinds: Mapping[str, int], cause: Cause, lead: Ref | None) -> str:
+def sentence(kinds: Mapping[str, int], cause: Cause, lead: Ref | None, over: bool = False) -> str:
     """`kinds` counts the members, of which `lead` is one."""
     order = sorted(kinds, key=lambda kind: (not lead or kind != lead.kind, -kinds[kind], kind))
     parts = [words.counted(kinds[kind], kind) for kind in order]
@@ -27,7 +27,8 @@ def sentence(kinds: Mapping[str, int], cause: Cause, lead: Ref | None) -> str:
         parts[0] = words.named(lead)
     if len(parts) > 3:
         parts[2:] = [f"{sum(kinds[kind] for kind in order[2:]):,} other objects"]
-    verb = "is" if sum(kinds.values()) == 1 else "are"
+    one = sum(kinds.values()) == 1
+    verb = ("was" if one else "were") if over else ("is" if one else "are")
     return (
         f"{words.listed(parts)} {verb} {'left over' if cause.code in LEFTOVERS else 'blocked'} because {cause.reason}."
     )
@@ -83,7 +84,7 @@ def _description(incident: Incident) -> dict[str, object]:
     counts = {"count": sum(kinds.values()), "kinds": kinds, "scopes": sorted({row[1] for row in rows})}
     if not lead:
         last = incident.lead.diagnosis.object if incident.lead else None
-        summary = sentence(kinds, incident.cause, last)
+        summary = sentence(kinds, incident.cause, last, over=True)
         return counts | {"state": State.RESOLVED, "resolved": timezone.now(), "summary": summary}
     diagnosis = lead.finding.diagnosis
     cause = next(it for it in diagnosis.causes if key_of(it) == incident.key)

@@ -138,7 +138,7 @@ class Ledger:
         return Engine(self._engine.sight.cluster, self._engine.sight.config)
 
     def _note_forcing(self, row: Finding, record: Record | None) -> None:
-        if row.state != State.STUCK:
+        if not row.cause:
             return
         for finalizer, before in forcing.suspicious(row.diagnosis, record.finalizers if record else ()):
             last = record or self._last_seen.get(row.uid)

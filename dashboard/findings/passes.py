@@ -20,7 +20,7 @@ from django.utils import timezone
 
 from dashboard import runtime
 from dashboard.diagnosis.engine import Engine
-from dashboard.diagnosis.sight import ANY_KIND, CACHED_BY_SERVER, COVERAGE
+from dashboard.diagnosis.sight import ANY_KIND, CACHED_BY_SERVER
 from dashboard.findings.ledger import Ledger, digest
 from dashboard.findings.models import Finding, FindingQuerySet, Pass
 from dashboard.findings.signals import findings_changed
@@ -65,10 +65,6 @@ def _changed(before: Mapping[str, int], after: Mapping[str, int]) -> set[str]:
     return changed | {ANY_KIND} if changed - {str(kinds.EVENT)} else changed
 
 
-def _stamps(row: Cluster, stored: StoredCluster) -> dict[str, int]:
-    return {**row.stamps, COVERAGE: stored.covered.stamp}
-
-
 def needed(row: Cluster) -> bool:
     """Cheap, and writes nothing. A cluster that is not fresh keeps the findings that it had."""
     if not row.fresh:
@@ -78,13 +74,15 @@ def needed(row: Cluster) -> bool:
         return True
     if state.lease_expires and state.lease_expires > now:
         return False
-    stored = StoredCluster(row)
     return (
-        state.stamps != _stamps(row, stored)
+        state.stamps != row.stamps
         or not state.finished
         or now >= min(state.sweep_at, state.finished + HEARTBEAT)
         or _search_is_due(state, now)
-        or (now >= state.rest_until and (bool(state.dirty) or _due(row, stored.now).exists()))
+        or (
+            now >= state.rest_until
+            and (bool(state.dirty) or _due(row, now + timedelta(seconds=row.clock_offset)).exists())
+        )
     )
 
 
@@ -142,7 +140,7 @@ class _Pass:
             raise Overtaken
 
     def _advance(self, forget: Iterable[str] = ()) -> Engine:
-        stamps, clock = _stamps(self.row, self.stored), time.monotonic()
+        stamps, clock = self.row.stamps, time.monotonic()
         if (memory := self.memory) is None:
             memory = self.memory = Memory(Engine(self.stored, runtime.config()), stamps)
         changed = _changed(memory.stamps, stamps) | set(forget)
@@ -159,7 +157,7 @@ class _Pass:
         if not self.row.fresh:
             return False
         self.stored = StoredCluster(self.row)
-        stamps = _stamps(self.row, self.stored)
+        stamps = self.row.stamps
         self.engine = self._advance()
         if (changed := _changed(self.state.stamps, stamps)) or everything:
             urgent = deque(self._unlike(None if everything else {name.partition(".")[0] for name in changed}))
@@ -229,11 +227,12 @@ class _Pass:
             if (spent := self._drain(suspects)) is None:
                 state.search_at = now
                 return
-            # Leftovers are in no hurry, so the search gets a hundredth of the time.
-            state.search_rest_until = timezone.now() + timedelta(seconds=min(60, max(1, 100 * (searching + spent))))
+            # Leftovers are in no hurry, so the search gets a twentieth of the time.
+            state.search_rest_until = timezone.now() + timedelta(seconds=min(30, max(1, 20 * (searching + spent))))
         if self.look_again:
             ours = self.look_again - timedelta(seconds=self.row.clock_offset)
             state.search_at = min(ours, state.search_at or ours)
+            state.search_rest_until = min(ours, state.search_rest_until)
         if self.sweeping:
             state.sweep_at = timezone.now() + SWEEP
 
@@ -256,5 +255,5 @@ class _Pass:
         lagging = dirty & CACHED_BY_SERVER if uids else set()
         self.dirty |= {f"again:{name}" for name in lagging}
         # At most a quarter of the time, as long as that leaves every finding redone within seconds.
-        self.state.rest_until = timezone.now() + timedelta(seconds=min(2.0, max(3 * spent, 0.5 if lagging else 0)))
+        self.state.rest_until = timezone.now() + timedelta(seconds=min(2.0, max(3 * spent, 1.0)) if uids else 0)
         return True

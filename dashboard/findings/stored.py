@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -10,11 +9,11 @@ from functools import cached_property
 from typing import Any
 
 import msgspec
-from django.db.models import Exists, OuterRef, QuerySet, TextField
-from django.db.models.functions import Cast
+from django.db.models import Exists, OuterRef, QuerySet
 from django.utils import timezone
 
 from dashboard import runtime
+from dashboard.diagnosis.sight import COVERAGE
 from watcher import models
 from watcher.kube.details import Details
 from watcher.kube.errors import KubeError
@@ -28,7 +27,7 @@ decode_record = msgspec.json.Decoder(Record).decode
 
 @dataclass(frozen=True)
 class Covered:
-    stamp: int
+    stamp: int | None
     resources: dict[Kind, Resource]
     blind_spots: list[BlindSpot]
     watched: frozenset[Kind]
@@ -37,21 +36,17 @@ class Covered:
 _covered: dict[int, Covered] = {}
 
 
-def covered(cluster_id: int) -> Covered:
-    """Read often and seldom changed, so it is built again only when its raw rows differ."""
-    rows = Coverage.objects.filter(cluster_id=cluster_id).order_by("name")
-    raw = list(rows.values_list("group", "kind", "name", "state", "reason", Cast("served_as", TextField())))
-    stamp = zlib.crc32(msgspec.json.encode(raw))
-    if (known := _covered.get(cluster_id)) is None or known.stamp != stamp:
-        resources, spots, watched = {}, [], set()
-        for group, kind, name, state, reason, served_as in raw:
-            if served_as and served_as != "null":
-                resources[Kind(group, kind)] = msgspec.json.decode(served_as, type=Resource)
-            if state in Coverage.BLIND:
-                spots.append(BlindSpot(group, kind, name, reason, state == Coverage.State.EXCLUDED))
-            elif state == Coverage.State.WATCHING:
-                watched.add(Kind(group, kind))
-        known = _covered[cluster_id] = Covered(stamp, resources, spots, frozenset(watched))
+def covered(row: models.Cluster) -> Covered:
+    """Read often and seldom changed, so it is kept until the watcher's stamp for it differs."""
+    stamp = row.stamps.get(COVERAGE)
+    if (known := _covered.get(row.pk)) is None or stamp is None or known.stamp != stamp:
+        rows = list(Coverage.objects.filter(cluster=row).order_by("name"))
+        known = _covered[row.pk] = Covered(
+            stamp=stamp,
+            resources={it.key: resource for it in rows if (resource := it.resource)},
+            blind_spots=[it.blind_spot for it in rows if it.state in Coverage.BLIND],
+            watched=frozenset(it.key for it in rows if it.state == Coverage.State.WATCHING),
+        )
     return known
 
 
@@ -75,11 +70,11 @@ def _fits(record: Record, kind: Kind | None, wanted: Mapping[str, str | None]) -
 class StoredCluster:
     """`overlay` is a record that was just read live, and stands in for the stored one."""
 
-    def __init__(self, row: models.Cluster, fresh: bool = False, overlay: Record | None = None) -> None:
+    def __init__(self, row: models.Cluster, overlay: Record | None = None) -> None:
         self._row, self._overlay = row, overlay
         self.name = row.name
         self.now = timezone.now() + timedelta(seconds=row.clock_offset)
-        self.covered = covered(row.pk)
+        self.covered = covered(row)
         self._items = Item.objects.filter(cluster_id=row.pk)
 
     def resources(self) -> Mapping[Kind, Resource]:

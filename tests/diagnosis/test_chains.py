@@ -41,6 +41,14 @@ def test_a_chain_deeper_than_the_stack_ends_at_its_cause(cluster):
     assert [cause.at for cause in found.causes] == [last.ref] == [found.chain[-1].target]
 
 
+def test_a_circle_that_is_not_all_ownership_is_still_flagged(cluster):
+    cluster.serve(BUCKET, namespaced=False)
+    bucket = cluster.add(BUCKET, "b", **FOREGROUND)
+    held = {"finalizers": ("customresourcecleanup.apiextensions.k8s.io",), "deletion": ago(hours=1)}
+    cluster.add(kinds.CRD, cluster.served[BUCKET].name, owners=(owner_link(bucket),), **held)
+    assert cluster.codes(bucket) == ["unexplained"]
+
+
 def test_a_dependent_that_does_not_block_holds_nobody(cluster):
     owner = cluster.add(kinds.CONFIG_MAP, "owner", "shop", **FOREGROUND)
     cluster.bucket(owners=(owner_link(owner, blocks=False),))

@@ -1,0 +1,68 @@
+from itertools import count
+
+import msgspec
+import pytest
+from django.utils import timezone
+
+from dashboard import runtime
+from dashboard.findings import passes, stored
+from dashboard.findings.models import Pass
+from tests.diagnosis import fake
+from watcher import inventory
+from watcher.changes import Change
+from watcher.models import Cluster, Coverage
+
+_stamps = count(1)
+
+
+class Watched:
+    """A fake cluster, stored as the watcher would store it, with a clock that tests can move."""
+
+    def __init__(self, cluster):
+        self.fake, self.row = cluster, Cluster.objects.create(name="fake", synced=True)
+        self._stored, self._hidden = {}, None
+
+    def store(self, *touched):
+        live, before = self.fake.live, self._stored
+        changes = [
+            Change(it.key, uid, it, self.fake.now, True, False) for uid, it in live.items() if before.get(uid) != it
+        ]
+        changes += [Change(it.key, uid, it, self.fake.now, True, True) for uid, it in before.items() if uid not in live]
+        inventory.apply(self.row.pk, changes)
+        changed = {*touched, *(change.kind for change in changes)}
+        if self._hidden != self.fake.hidden:
+            changed |= {"?", *(self.fake.hidden ^ (self._hidden or set()))}
+            for kind, resource in self.fake.served.items():
+                state = "forbidden" if kind in self.fake.hidden else "watching"
+                values = {**kind._asdict(), "state": state, "served_as": msgspec.to_builtins(resource)}
+                Coverage.objects.update_or_create(values, cluster=self.row, name=resource.name)
+        self._stored, self._hidden = dict(live), set(self.fake.hidden)
+        self.row.stamps |= {str(kind): next(_stamps) for kind in changed}
+        self.row.heard = timezone.now()
+        self.row.clock_offset = (self.fake.now - timezone.now()).total_seconds()
+        self.row.save()
+
+    def settle(self, *touched):
+        """Store what changed, and run passes until none is needed, without their rests."""
+        self.store(*touched)
+        for _ in range(6):
+            Pass.objects.update(rest_until=timezone.now(), search_rest_until=timezone.now())
+            if not passes.needed(self.row):
+                return
+            passes.run(self.row.pk)
+        raise AssertionError("the passes never end")
+
+
+@pytest.fixture
+def cluster():
+    return fake.FakeCluster()
+
+
+@pytest.fixture
+def watched(db, cluster, monkeypatch):
+    monkeypatch.setattr(stored.StoredCluster, "_live", cluster)
+    monkeypatch.setattr(runtime, "config", lambda: fake.CONFIG)
+    monkeypatch.setattr(passes.findings_changed, "receivers", [])
+    monkeypatch.setattr(passes, "_memories", {})
+    monkeypatch.setattr(stored, "_covered", {})
+    return Watched(cluster)
