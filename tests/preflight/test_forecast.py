@@ -328,6 +328,14 @@ def test_a_target_that_is_not_there_is_an_error_and_not_clean(cluster, words, sa
         ask(cluster, words)
 
 
+@pytest.mark.parametrize("kind", ["apps/v1 deployment", "apps/v1 Deployment.", "extensions/v1beta1 Deployment"])
+def test_a_manifest_with_a_misspelt_kind_is_not_skipped_as_absent(cluster, kind):
+    text = "apiVersion: {}\nkind: {}\nmetadata:\n  name: web".format(*kind.split())
+
+    with pytest.raises(TargetError, match="Did you mean Deployment of apps/v1"):
+        foresee(Snapshot(cluster), CONFIG, parse_target([], manifests=[("app.yaml", text)]))
+
+
 def test_hundreds_of_objects_cost_no_more_requests_than_a_few(cluster):
     operator(cluster, home="shop")
     for number in range(300):

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import re
+import unicodedata
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from dashboard.diagnosis import objects, words
 from dashboard.diagnosis.kubectl import target as spelled
+from dashboard.diagnosis.likeness import built_in
 from dashboard.diagnosis.preflight import apps
 from dashboard.diagnosis.preflight.spelling import closest, did_you_mean, kinds_called, no_such_kind
 from dashboard.diagnosis.preflight.targets import Name, Target, TargetError
@@ -70,9 +73,17 @@ def select(sight: Sight, target: Target, visible: Visible = lambda scope: True) 
 
 
 def resource_of(sight: Sight, name: Name) -> Resource | None:
-    if isinstance(name.kind, Kind):
-        return sight.resource(name.kind)
-    return next(iter(kinds_called(sight.resources().values(), name.kind)), None)
+    if not isinstance(kind := name.kind, Kind):
+        return next(iter(kinds_called(sight.resources().values(), kind)), None)
+    if (resource := sight.resource(kind)) or sight.group_fails(kind.group):
+        return resource
+    # Skipping a misspelt or outdated kind as "not in the cluster" would hide an object that is.
+    meant = re.sub(r"[^a-z0-9]", "", unicodedata.normalize("NFKC", kind.kind).lower())
+    for it in sight.resources().values():
+        moved = built_in(it.group) and (built_in(kind.group) or kind.group == "extensions")
+        if it.kind.lower() == meant and (it.group == kind.group or moved):
+            raise TargetError(f"The cluster has no kind {str(kind)!r}. Did you mean {it.kind} of {it.api_version}?")
+    return None
 
 
 def namespace_of(resource: Resource | None, name: Name, target: Target) -> str | None:

@@ -161,9 +161,10 @@ def _in_document(document: object, where: str, inherited: Json) -> Iterator[Name
         raise TargetError(f"{where} is not a Kubernetes object. Give manifests, as `kubectl apply -f` takes them.")
     document = inherited | document
     kind, api_version = objects.text(document, "kind"), objects.text(document, "apiVersion")
-    if kind.endswith("List") and "items" in document and isinstance(items := document["items"] or [], list):
+    nameless = not objects.dig(document, "metadata", "name")
+    if nameless and "items" in document and isinstance(items := document["items"] or [], list):
         # The items of a typed list, such as a PodList, leave out their kind.
-        typed = {"apiVersion": api_version, "kind": kind.removesuffix("List")} if kind != "List" else {}
+        typed = {"apiVersion": api_version, "kind": kind[:-4]} if re.fullmatch(r"\w+List", kind) else {}
         for number, item in enumerate(items, 1):
             yield from _in_document(item, f"{where}, item {number}", typed)
         return
