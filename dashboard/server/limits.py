@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
+from collections.abc import AsyncIterator
 
 from django.conf import settings
 
@@ -15,6 +17,10 @@ MAX_SOCKET_MESSAGE = 4 * 1024
 # Django gives each request a thread and a database connection, so their number is bounded here.
 AT_ONCE = 16
 MAX_WAITING = 500
+# Scripts that poll the API would otherwise take the CPU from diagnosis, pages and remedies.
+POLLS_AT_ONCE = 3
+# A read that lasts longer is an export, or waits for a cluster, and must not hold up the others.
+POLL_SECONDS = 2.0
 
 
 class Refusal(Exception):
@@ -26,6 +32,7 @@ class Limits:
     def __init__(self, app: App) -> None:
         self._app = app
         self._turns = asyncio.Semaphore(AT_ONCE)
+        self._polls = asyncio.Semaphore(POLLS_AT_ONCE)
         self._requests = self._sockets = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -59,10 +66,29 @@ class Limits:
 
         self._requests += 1
         try:
-            async with self._turns:
+            async with self._lane(scope), self._turns:
                 await self._app(scope, replay, send)
         finally:
             self._requests -= 1
+
+    @contextlib.asynccontextmanager
+    async def _lane(self, scope: Scope) -> AsyncIterator[None]:
+        if scope["method"] != "GET" or not scope["path"].startswith(f"{scope.get('root_path', '')}/api/v1/"):
+            yield
+            return
+        await self._polls.acquire()
+        held = [self._polls]
+
+        def leave() -> None:
+            if held:
+                held.pop().release()
+
+        timer = asyncio.get_running_loop().call_later(POLL_SECONDS, leave)
+        try:
+            yield
+        finally:
+            timer.cancel()
+            leave()
 
     async def _socket(self, scope: Scope, receive: Receive, send: Send) -> None:
         closed = False

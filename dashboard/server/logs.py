@@ -25,10 +25,20 @@ def _message(record: logging.LogRecord) -> str:
     return _LINK.sub("…", record.getMessage())
 
 
+def _trace(record: logging.LogRecord) -> str:
+    if not record.exc_info:
+        return ""
+    error = record.exc_info[1]
+    # While the database is away every sweep fails, and where in the code is of no interest.
+    if type(error).__name__ == "OperationalError" and str(error).startswith("connection"):
+        return str(error).partition("\n")[0]
+    return logging.Formatter().formatException(record.exc_info)
+
+
 class Text(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         line = f"{self.formatTime(record, '%H:%M:%S')} {record.levelname.lower():7} {one_line(_message(record))}"
-        trace = self.formatException(record.exc_info).split("\n") if record.exc_info else []
+        trace = _trace(record).splitlines()
         return "\n    ".join([line, *map(one_line, trace)])
 
 
@@ -41,7 +51,7 @@ class Json(logging.Formatter):
             "message": _message(record),
         }
         if record.exc_info:
-            entry["exception"] = self.formatException(record.exc_info)
+            entry["exception"] = _trace(record)
         return json.dumps(entry)
 
 

@@ -7,7 +7,7 @@ import gc
 import platform
 
 TRIM_SECONDS = 10
-_M_ARENA_MAX = -8
+_M_MMAP_THRESHOLD, _M_ARENA_MAX = -3, -8
 
 _glibc = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
@@ -17,6 +17,9 @@ def settle() -> None:
     if _glibc:
         # By default each thread gets a heap of its own, and keeps the largest list that it ever read.
         _glibc.mallopt(_M_ARENA_MAX, 2)
+        # Each watch has a 256 kB TLS buffer, which costs nothing only while it is mapped apart from the heap.
+        # Left alone, glibc raises this threshold after the first large list.
+        _glibc.mallopt(_M_MMAP_THRESHOLD, 128 * 1024)
     gc.collect()
     gc.freeze()  # modules never go, so full collections need not walk them
 

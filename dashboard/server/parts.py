@@ -58,6 +58,8 @@ def serve(parts: Sequence[Part], when_ready: Callable[[], None]) -> NoReturn:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda number, _: signals.append(number))
     logging.getLogger(logs.AUDIT).setLevel(logging.INFO)
+    # SQLite gives up the GIL at every row, and a writer that waits 5 ms to get it back keeps its lock for seconds.
+    sys.setswitchinterval(0.0005)
     memory.settle()
     running.extend(parts)
     for part in parts:

@@ -13,6 +13,7 @@ from dashboard.sandbox.stage import Stage
 def controller_scaled_to_zero(s: Stage, prefix: str = "") -> list[Answer]:
     """A namespace waits for an object whose operator was scaled to zero."""
     op, bucket = p.managed(s, named(prefix, "objectstore"), "Bucket", "invoices")
+    _usual_deletions(s, bucket)
     p.scale(s, op, 0)
     space = Ref("v1", "Namespace", bucket.namespace)
     s.admin.delete(space)
@@ -24,6 +25,7 @@ def controller_scaled_to_zero(s: Stage, prefix: str = "") -> list[Answer]:
 def many_behind_one_controller(s: Stage, prefix: str = "", count: int = 25) -> list[Answer]:
     """Many objects wait for one operator that was scaled to zero: one incident."""
     op, first = p.managed(s, named(prefix, "certificates"), "Certificate", "tenant-01")
+    _usual_deletions(s, first)
     refs = [first, *(p.one(first, f"tenant-{n:02}", first.namespace) for n in range(2, count + 1))]
     for ref in refs[1:]:
         s.admin.create(ref, spec={})
@@ -98,3 +100,14 @@ def object_is_paused(s: Stage, prefix: str = "") -> list[Answer]:
     s.admin.delete(pool)
     cure = partial(s.admin.merge, pool, {"metadata": {"annotations": {pause: None}}})
     return [Answer(pool, "paused", quotes=pause, cure=cure, operator=op)]
+
+
+def _usual_deletions(s: Stage, like: Ref) -> None:
+    """Some that go well, so that there is a usual time to compare the stuck ones with."""
+    refs = [p.one(like, f"trial-{n}", like.namespace) for n in range(1, 6)]
+    for ref in refs:
+        s.admin.create(ref, spec={})
+    until("finalizers", lambda: all(s.admin.meta(ref).get("finalizers") for ref in refs))
+    for ref in refs:
+        s.admin.delete(ref)
+    p.gone(s, *refs)
