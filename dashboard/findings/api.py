@@ -16,10 +16,12 @@ from dashboard.diagnosis.report import blind_spot_json, finding_json, ref_json, 
 from dashboard.diagnosis.types import Code
 from dashboard.findings import past, schemas, sight, visible
 from dashboard.findings.filters import LARGEST_ID, FindingFilters, Text, about
+from dashboard.findings.foresight import api as foresight
 from dashboard.findings.models import FLAGGED, Finding
 from watcher.records import Json
 
 router = Router(tags=["Findings"])
+router.add_router("", foresight.router)
 
 
 class Paging(BaseModel):
@@ -91,8 +93,9 @@ def get_finding(request: HttpRequest, id: str) -> Json:
 def list_incidents(request: HttpRequest, filters: Query[IncidentFilters], at: Query[Paging]) -> Json:
     """Findings grouped by their cause. Open ones come in the order that they opened, resolved ones latest first."""
     user = api_requires(request, Role.VIEWER)
-    exact = {"cluster__name": filters.cluster, "code": filters.cause}
-    rows = visible.incidents(user).filter(**{field: str(value) for field, value in exact.items() if value})
+    exact = {"cluster_name": filters.cluster, "code": filters.cause}
+    rows = visible.incidents(user).alias(cluster_name=past.cluster_name())
+    rows = rows.filter(**{field: str(value) for field, value in exact.items() if value})
     if filters.state == "resolved":
         found = past.page(rows, "resolved", at.limit, at.cursor)
     else:

@@ -9,7 +9,6 @@ from django.db.models import Q, QuerySet
 from pydantic import BaseModel
 
 from dashboard.accounts.models import User
-from dashboard.accounts.scope import ScopedQuerySet
 from dashboard.findings import past, sight
 from dashboard.findings.filters import Text, named, search
 from dashboard.findings.models import Finding
@@ -32,7 +31,7 @@ class Deletion:
 
 
 def tombstones(user: User) -> QuerySet[Tombstone]:
-    return ScopedQuerySet(Tombstone).visible_to(user).select_related("cluster").defer("cluster__stamps")
+    return past.visible(Tombstone, user).select_related("cluster").defer("cluster__stamps")
 
 
 def with_findings(rows: list[Tombstone]) -> list[Deletion]:
@@ -58,7 +57,7 @@ class HistoryFilters(BaseModel):
 
     def matching(self, user: User) -> QuerySet[Tombstone]:
         rows = tombstones(user).filter(named(self.q) if self.exact and not self.name else search(self.q, "held"))
-        exact = {"cluster__name": self.cluster, "scope": self.namespace, "kind__iexact": self.kind, "name": self.name}
+        exact = {"cluster_name": self.cluster, "scope": self.namespace, "kind__iexact": self.kind, "name": self.name}
         rows = rows.filter(**{field: value for field, value in exact.items() if value})
         if self.finalizer:
             rows = rows.filter(held__contains=f" {self.finalizer} ")

@@ -37,12 +37,17 @@ MENU = {
     "Respond": (
         Entry("approvals", "Approvals", "shield", ("plan",)),
         Entry("follow-ups", "Follow-ups", "flag"),
-        Entry("alerts", "Alerts", "bell"),
-        Entry("audit", "Audit", "file"),
+        Entry(
+            "alerts",
+            "Alerts",
+            "bell",
+            ("alert", "alert-silence", "silences", "silence-new", "deliveries", "delivery", "receivers"),
+        ),
+        Entry("audit", "Audit", "file", ("audit-entry",)),
     ),
     "Manage": (
         Entry("clusters", "Clusters", "server", ("cluster",)),
-        Entry("users", "Users", "user", role=Role.ADMIN),
+        Entry("users", "Users", "user", ("user",), role=Role.ADMIN),
         Entry("tokens", "Tokens", "key"),
         Entry("api-docs", "API", "code"),
     ),

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from datetime import datetime
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 from django.core import signing
-from django.db.models import Model, Q, QuerySet
+from django.db.models import Model, OuterRef, Q, QuerySet, Subquery
 
+from dashboard.accounts.models import User
 from dashboard.accounts.paging import BadPage
+from dashboard.accounts.scope import ScopedQuerySet
+from watcher.models import Cluster
 
 # A filter that matches little would otherwise read every row. This many take a few tens of milliseconds.
 WINDOW = 20_000
@@ -22,8 +25,18 @@ class Past(NamedTuple, Generic[M]):
     searched_to: datetime | None = None  # set if the window ended before the page was full
 
 
-def _older(field: str, moment: Any, pk: Any) -> Q:
-    return Q(**{f"{field}__lte": moment}) & (Q(**{f"{field}__lt": moment}) | Q(pk__lt=pk))
+class _History(ScopedQuerySet[M]):
+    cluster_field = "cluster_name"
+
+
+def cluster_name() -> Subquery:
+    """To filter by. Given a join instead, SQLite walks all of a cluster's history by an index that begins with it."""
+    return Subquery(Cluster.objects.filter(pk=OuterRef("cluster_id")).values("name"))
+
+
+def visible(model: type[M], user: User) -> QuerySet[M]:
+    """The rows of a table of history that the user may see, with `cluster_name` to filter by."""
+    return _History(model).alias(cluster_name=cluster_name()).visible_to(user)
 
 
 def page(matching: QuerySet[M], field: str, limit: int, cursor: str | None, indexed: bool = False) -> Past[M]:
@@ -32,16 +45,18 @@ def page(matching: QuerySet[M], field: str, limit: int, cursor: str | None, inde
     rest = Q(**{f"{field}__isnull": False})
     if cursor:
         try:
-            rest = _older(field, *signer.unsign_object(cursor))
+            moment, pk = signer.unsign_object(cursor)
         except (signing.BadSignature, UnicodeError):
             raise BadPage("`cursor` is not one that this list gave. Start again without it.") from None
-    order = (f"-{field}", "-pk")
-    everything = matching.model._default_manager.filter(rest).order_by(*order).values_list(field, "pk")
-    edge = None if indexed else next(iter(everything[WINDOW : WINDOW + 1]), None)
+        rest = Q(**{f"{field}__lt": moment})
+        if pk is not None:  # the redundant bound lets the database start from the cursor in the index
+            rest = Q(**{f"{field}__lte": moment}) & (rest | Q(pk__lt=pk))
+    times = matching.model._default_manager.filter(rest).order_by(f"-{field}").values_list(field, flat=True)
+    edge = None if indexed else next(iter(times[WINDOW : WINDOW + 1]), None)
     if edge:
-        rest &= Q(**{f"{field}__gte": edge[0]}) & (Q(**{f"{field}__gt": edge[0]}) | Q(pk__gte=edge[1]))
-    rows = list(matching.filter(rest).order_by(*order)[: limit + 1])
+        rest &= Q(**{f"{field}__gte": edge})
+    rows = list(matching.filter(rest).order_by(f"-{field}", "-pk")[: limit + 1])
     if len(rows) > limit:
         last = rows[limit - 1]
         return Past(rows[:limit], signer.sign_object([getattr(last, field).isoformat(), last.pk]))
-    return Past(rows, signer.sign_object([edge[0].isoformat(), edge[1]]), edge[0]) if edge else Past(rows, None)
+    return Past(rows, signer.sign_object([edge.isoformat(), None]), edge) if edge else Past(rows, None)

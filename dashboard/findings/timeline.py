@@ -11,8 +11,9 @@ from django.utils import timezone
 
 from dashboard.accounts.models import User
 from dashboard.accounts.redaction import is_hidden
-from dashboard.accounts.scope import ScopedQuerySet, scope_of
+from dashboard.accounts.scope import scope_of
 from dashboard.diagnosis.types import Cause
+from dashboard.findings import past
 from dashboard.findings.holds import Baseline, Holds
 from watcher import kinds
 from watcher.models import Cluster, Event, Item, Tombstone
@@ -70,7 +71,7 @@ def timeline(cluster: Cluster, subject: Ref, causes: Sequence[Cause], user: User
     uids = [ref.uid for ref in (*objects, *workloads)]
     lives = _lives(cluster, uids)
     events = defaultdict(list)
-    for event in ScopedQuerySet(Event).visible_to(user).filter(uid__in=uids).order_by("-pk")[:MOST_EVENTS]:
+    for event in past.visible(Event, user).filter(uid__in=uids).order_by("-pk")[:MOST_EVENTS]:
         if event.cluster_id == cluster.pk:
             events[event.uid].insert(0, event)
     late = {cause.finalizer for cause in causes}
@@ -95,8 +96,8 @@ def _known(refs: Sequence[Ref]) -> list[Ref]:
 
 def _lives(cluster: Cluster, uids: list[str]) -> dict[str, Item | Tombstone]:
     present = Item.objects.filter(cluster=cluster, uid__in=uids)
-    past = Tombstone.objects.filter(cluster=cluster, uid__in=uids)
-    return {row.uid: row for row in past} | {row.uid: row for row in present}
+    gone = Tombstone.objects.filter(cluster=cluster, uid__in=uids)
+    return {row.uid: row for row in gone} | {row.uid: row for row in present}
 
 
 def _holds(life: Item | Tombstone, events: list[Event], late: set[str | None]) -> Iterator[Row]:

@@ -17,7 +17,7 @@ from dashboard.accounts.redaction import redact, redact_cause
 from dashboard.accounts.scope import Scope, ScopedQuerySet, scope_of, teams_for
 from dashboard.diagnosis.types import Cause, Diagnosis, Remedy, State
 from dashboard.findings.incidents import sentence
-from dashboard.findings.models import FLAGGED, Finding, FindingQuerySet, Incident, Membership
+from dashboard.findings.models import FLAGGED, OPEN, Finding, FindingQuerySet, Incident, Membership
 
 # A resolved incident's members are all those that it ever had.
 BELONGS = Q(current=True) | Q(incident__resolved__isnull=False)
@@ -146,11 +146,8 @@ def rows(found: Iterable[Finding], user: User) -> list[tuple[Finding, Diagnosis]
 
 def counts(user: User, among: FindingQuerySet | None = None) -> dict[str, int]:
     """Of open findings. Those that only wait out a grace period are `waiting`, and not also `deleting`."""
-    deleting = Q(state=State.DELETING)
-    return (findings(user).open() if among is None else among).aggregate(
-        open=Count("pk"),
-        stuck=Count("pk", filter=Q(state=State.STUCK)),
-        leftover=Count("pk", filter=Q(state=State.LEFTOVER)),
-        deleting=Count("pk", filter=deleting & Q(waiting_until=None)),
-        waiting=Count("pk", filter=deleting & Q(waiting_until__isnull=False)),
-    )
+    found = findings(user).open() if among is None else among
+    # An index answers the first alone, which matters when thousands are stuck.
+    tally = dict.fromkeys(OPEN, 0) | dict(found.values_list("state").annotate(count=Count("*")))
+    waiting = found.filter(state=State.DELETING, waiting_until__isnull=False).count()
+    return tally | {"open": sum(tally.values()), "deleting": tally[State.DELETING] - waiting, "waiting": waiting}

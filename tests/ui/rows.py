@@ -171,3 +171,8 @@ def tombstone(row, ref, at=None, took=0.0, held="", **fields):
 def event(row, ref, type, at=None, **fields):
     names = {"uid": ref.uid, "group": ref.key.group, "kind": ref.kind, "scope": ref.scope or ""}
     return Event.objects.create(cluster=row, type=type, at=at or ago(minutes=1), **names, **fields)
+
+
+def incident_of(cluster, *names, key="down", **fields):
+    refs = [bucket(name) for name in names]
+    return incident(*(finding(cluster, ref, why=cause(ref, key=key), **fields) for ref in refs))

@@ -63,7 +63,7 @@ def test_pages_of_findings_miss_and_repeat_nothing_even_when_times_tie(admin, pr
     moment = ago(minutes=9)
     for n in range(23):
         ref = bucket(f"b{n}", "bank" if n % 5 else "shop")
-        rows.finding(prod, ref, since=moment, resolved=moment if state == "resolved" else None)
+        rows.finding(prod, ref, since=moment, resolved=moment.replace(second=n // 3) if state == "resolved" else None)
 
     for namespace, count in (("", 23), ("shop", 5)):
         seen, cursor = [], ""

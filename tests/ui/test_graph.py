@@ -24,7 +24,8 @@ def test_a_big_fan_out_is_one_node_that_counts_those_the_chain_left_out():
 
     assert list(graph.outline(drawn)) == [
         "Namespace `shop` waits for 5,000 Buckets in `shop` (contains).",
-        "5,000 Buckets in `shop` wait for Deployment `storage-manager` in `operators` (finalized by, `x/y`): the culprit.",
+        "5,000 Buckets in `shop` wait for Deployment `storage-manager` in `operators` (finalized by, `x/y`): "
+        "the culprit.",
     ]
 
 

@@ -206,7 +206,7 @@ def test_the_finalizers_page_names_a_controller_and_its_health(stage, visit):
 
     row = visit(f"finalizers?q={operator.finalizer}").locator("tbody tr")
 
-    expect(row).to_contain_text(re.compile(rf"Running\s+{operator.workload.namespace}/{operator.workload.name}"))
+    expect(row).to_contain_text(re.compile(rf"Running\s+{operator.workload.name}"))
 
 
 def test_hostile_text_in_an_event_a_condition_an_annotation_or_a_name_stays_text(limbo, stage, visit):

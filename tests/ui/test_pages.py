@@ -4,14 +4,12 @@ import io
 import re
 
 import pytest
-from django.db import connection
-from django.test.utils import CaptureQueriesContext
 
 from dashboard.diagnosis.types import Code, State
 from dashboard.findings import past
 from dashboard.findings.models import Pass
 from tests.ui import rows
-from tests.ui.rows import FINALIZER, OPERATOR, ago, bucket
+from tests.ui.rows import FINALIZER, OPERATOR, ago, bucket, incident_of
 from watcher.records import Binding, Ref, Subject, Workload
 
 
@@ -19,11 +17,6 @@ def text(page):
     """What a person reads of a page's main part."""
     main = re.sub(r"<pre id=\"markdown\".*?</pre>", "", page.partition("<main")[2].partition("</main>")[0], flags=re.S)
     return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", re.sub(r"</?(code|b|time)\b[^>]*>", "", main))).split())
-
-
-def incident_of(cluster, *names, key="down", **fields):
-    refs = [bucket(name) for name in names]
-    return rows.incident(*(rows.finding(cluster, ref, why=rows.cause(ref, key=key), **fields) for ref in refs))
 
 
 def test_the_overview_ranks_critical_then_large_then_left_over(admin, prod):
@@ -248,7 +241,7 @@ def test_a_clusters_page_puts_its_blind_spots_first_with_their_reasons(admin, pr
 
     shown = text(admin.page(f"/clusters/{prod.pk}"))
 
-    assert shown.index("cannot list resource") < shown.index("apples")
+    assert shown.index("secrets cannot list resource Forbidden") < shown.index("apples")
 
 
 @pytest.mark.parametrize("code", Code)
@@ -295,64 +288,3 @@ def test_no_page_tells_a_scoped_viewer_of_anything_outside_their_scope(shopper, 
 
 def test_someone_in_no_team_is_told_so_and_not_that_all_is_well(stranger, prod):
     assert "You are in no team yet" in text(stranger.page("/"))
-
-
-def grow(cluster, numbers):
-    for n in numbers:
-        other = rows.cluster(f"c{n}")
-        rows.coverage(other, "secrets", "forbidden")
-        rows.coverage(cluster, f"kind{n}", "failing")
-        incident_of(cluster, f"a{n}", f"b{n}", key=f"k{n}")
-        over = rows.finding(cluster, ref := bucket(f"over{n}"), why=rows.cause(ref, key=f"o{n}"), resolved=ago(hours=1))
-        rows.incident(over, resolved=ago(hours=1))
-        rows.tombstone(cluster, ref, held=FINALIZER)
-        rows.finding(cluster, bucket(f"going{n}"), State.DELETING)
-        rows.item(cluster, bucket(f"a{n}"), (f"example.com/f{n}",), deleting=True)
-        rows.event(cluster, ref, "released", finalizer=f"example.com/f{n}", seconds=1)
-
-
-BUDGETS = {
-    "/": 20,
-    "/findings": 10,
-    "/findings?state=resolved": 11,
-    "/history": 12,
-    "/history?show=stuck": 12,
-    "/finalizers": 10,
-    "/clusters": 14,
-    "/clusters/{cluster}": 13,
-    "/status": 7,
-    "/api/v1/findings": 7,
-    "/api/v1/incidents": 10,
-    "/api/v1/clusters": 6,
-}
-
-
-@pytest.mark.parametrize("who", ["admin", "shopper"])
-def test_no_list_makes_more_queries_as_it_grows(request, prod, who):
-    person = request.getfixturevalue(who)
-
-    def queries(path):
-        with CaptureQueriesContext(connection) as made:
-            path = path.format(cluster=prod.pk)
-            person.get(path.removeprefix("/api/v1")) if path.startswith("/api/") else person.page(path)
-        return len(made)
-
-    person.get("/clusters")  # a token's first use is noted
-    grow(prod, range(1))
-    few = {path: queries(path) for path in BUDGETS}
-    grow(prod, range(1, 12))
-
-    assert {path: queries(path) for path in BUDGETS} == few
-    assert {path: count for path, count in few.items() if count > BUDGETS[path]} == {}
-
-
-def test_an_incidents_page_makes_no_more_queries_for_more_members(admin, prod):
-    counts = []
-    for key, size in (("few", 2), ("many", 40)):
-        incident = incident_of(prod, *(f"{key}{n}" for n in range(size)), key=key)
-        with CaptureQueriesContext(connection) as made:
-            page = admin.page(f"/incidents/{incident.pk}")
-        counts.append(len(made))
-
-    assert counts[0] == counts[1]
-    assert "40 Buckets in shop wait for Deployment storage-manager" in text(page)

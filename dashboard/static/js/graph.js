@@ -1,5 +1,5 @@
 // Draws each [data-graph] with dagre. Every word is set as text, never as markup.
-const NODE = { height: 66, least: 150, most: 270, text: 52 };
+const NODE = { height: 72, least: 150, most: 270, text: 52 };
 const SMALLEST_SCALE = 0.78; // below this it turns downwards, and then scrolls
 const ruler = document.createElement("canvas").getContext("2d");
 const fonts = { name: "620 13.5px Inter", small: "570 11.5px Inter", mono: '10.5px "JetBrains Mono"' };
@@ -55,7 +55,7 @@ function layOut({ nodes, links }, rankdir) {
 }
 
 function drawNode({ x, y, width, height, lines, ...node }) {
-  const top = lines[2] ? 20 : 28;
+  const top = lines[2] ? 24 : 32;
   const box = (offset) => element("rect", { class: "box", x: offset, y: offset, width, height, rx: 10 });
   const path = [node.namespace, node.name].filter(Boolean).join("/");
   const label = [node.count > 1 ? node.name : `${node.kind} ${path}`, lines[2], node.culprit && "the culprit"].filter(Boolean).join(", ");
