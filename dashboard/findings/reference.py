@@ -39,7 +39,7 @@ class Reference:
         groups = defaultdict(list)
         for path, methods in document["paths"].items():
             for method, operation in methods.items():
-                groups[operation.get("tags", ["Other"])[0]].append(self._operation(method.upper(), path, operation))
+                groups[operation.get("tags", ["Other"])[-1]].append(self._operation(method.upper(), path, operation))
         self.groups = dict(groups)
         self.schemas: dict[str, list[Field]] = {}
         while unlisted := self._used - self.schemas.keys():

@@ -1,4 +1,6 @@
 import json
+import re
+from pathlib import Path
 
 import pytest
 
@@ -151,3 +153,15 @@ def test_someone_in_no_team_sees_nothing(stranger, prod):
 
     assert [stranger.get(path)["items"] for path in ("/incidents", "/findings", "/clusters")] == [[], [], []]
     assert stranger.call(f"/incidents/{incident.pk}").status_code == 404
+
+
+def test_the_manual_lists_every_route_of_the_schema_and_no_other(admin):
+    manual = (Path(__file__).parents[2] / "docs" / "api.md").read_text()
+    listed = set()
+    for cell in re.findall(r"^\| (`(?:GET|POST) [^|]+)\|", manual, flags=re.MULTILINE):
+        method = ""
+        for named, path in re.findall(r"`(?:(\w+) )?(/\S+)`", cell):
+            listed.add((method := named or method, path))
+
+    paths = admin.client.get("/api/v1/openapi.json").json()["paths"]
+    assert listed == {(method.upper(), path.removeprefix("/api/v1")) for path in paths for method in paths[path]}

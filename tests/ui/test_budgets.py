@@ -96,7 +96,7 @@ def test_no_page_does_more_work_in_the_database_as_history_grows(request, prod, 
 
     def steps(path):
         taken = []
-        connection.connection.set_progress_handler(lambda: taken.append(None), 20)
+        connection.connection.set_progress_handler(lambda: taken.append(None), 1)
         try:
             person.page(path)
         finally:
