@@ -30,16 +30,16 @@ class Guard(Struct, frozen=True):
 
 # In the order in which they are tried. The names are part of the API.
 TITLES = {
-    "enabled": "Remediation is on",
-    "authorised": "The people involved may change it",
-    "fresh": "The cluster's data is current",
-    "object": "The object is unchanged",
-    "controller": "Its controller has not come back",
-    "diagnosis": "The diagnosis still holds",
-    "permitted": "Diagnosis does not refuse it",
-    "once": "It is not already under way",
-    "approval": "It is approved",
-    "dry-run": "The API server accepts it",
+    "enabled": "Remediation",
+    "authorised": "Rights",
+    "fresh": "Cluster",
+    "object": "Object",
+    "controller": "Controller",
+    "diagnosis": "Diagnosis",
+    "permitted": "Refusals",
+    "once": "Other plans",
+    "approval": "Approval",
+    "dry-run": "Dry run",
 }
 
 
@@ -58,6 +58,10 @@ class Check(Struct, frozen=True, kw_only=True):
     @property
     def failure(self) -> Guard | None:
         return next((guard for guard in self.guards if guard.verdict == Verdict.FAILED), None)
+
+    @property
+    def passed(self) -> int:
+        return sum(guard.verdict == Verdict.PASSED for guard in self.guards)
 
     @property
     def causes(self) -> set[tuple[str, str, str]]:

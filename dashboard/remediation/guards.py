@@ -129,7 +129,7 @@ class Inspection:
                         raise
 
     def _enabled(self) -> Answer:
-        return _unless(policy.why_off(self.cluster), f"For cluster `{self.cluster}`.")
+        return _unless(policy.why_off(self.cluster), f"It is on for cluster `{self.cluster}`.")
 
     def _authorised(self) -> Answer:
         changes = self.shown.remedy.object
@@ -138,7 +138,7 @@ class Inspection:
         if self.plan and policy.why_unauthorised(self.plan.requester, self.cluster, changes, self.override):
             return Verdict.FAILED, f"{self.plan.requester_name}, who asked for it, may no longer do so."
         assert self.user
-        return Verdict.PASSED, f"The write is made {writer.describe(self.cluster, self.user)}."
+        return Verdict.PASSED, f"Allowed. The write is made {writer.describe(self.cluster, self.user)}."
 
     def _fresh(self) -> Answer:
         stale = "Limbo is out of touch with the cluster, or is still listing it. Try again once it is current."
@@ -148,7 +148,7 @@ class Inspection:
         write = self.reread()
         if not self.object:
             return Verdict.PASSED, "There is still no namespace of that name."
-        return Verdict.PASSED, f"The write fails unless these are the same: {', '.join(['UID', *write.rests_on])}."
+        return Verdict.PASSED, f"It is there, and these must stay the same: {', '.join(['UID', *write.rests_on])}."
 
     def _controller(self) -> Answer | None:
         """Diagnosis calls a controller down until a pod is ready, but one that is starting is on its way back."""
@@ -185,7 +185,7 @@ class Inspection:
             return Verdict.FAILED, f"Its risk has risen to {remedy.risk}. Look at the finding again."
         if remedy.attest and not shown.remedy.attest:
             return Verdict.FAILED, "It now needs something confirmed first. Look at the finding again."
-        return Verdict.PASSED, f"Diagnosed again just now: {codes}."
+        return Verdict.PASSED, f"Made again, it is still {codes}."
 
     def _permitted(self) -> Answer:
         # The reason stays in the remedy, where redaction finds it.
@@ -200,7 +200,7 @@ class Inspection:
     def _once(self) -> Answer:
         same = Step.objects.filter(cluster=self.moment.row, remedy=self.shown.remedy.id, state__in=Step.UNDER_WAY)
         other = same.values_list("plan_id", flat=True).first()
-        return _unless(f"Plan {other} has just made this write." if other else "", "No other plan is making it.")
+        return _unless(f"Plan {other} has just made this write." if other else "", "None is making this write.")
 
     def _approval(self) -> Answer:
         plan, remedy = self.plan, self.shown.remedy
@@ -215,14 +215,14 @@ class Inspection:
             return Verdict.FAILED, f"{plan.approver_name}, who approved it, may no longer do so."
         if self.check.terms != self.shown.terms:
             return Verdict.FAILED, "Its approval was given for another write, or for other causes."
-        return Verdict.PASSED, f"By {plan.approver_name}."
+        return Verdict.PASSED, f"Given by {plan.approver_name}."
 
     def _dry_run(self) -> Answer:
         assert self.check.resource
         if not live.takes_dry_runs(self.cluster, self.check.resource):
             return Verdict.SKIPPED, "An aggregated API serves this kind, and might take a dry run for the real thing."
         self.send(dry_run=True)
-        return Verdict.PASSED, "A dry run passed authorisation and admission."
+        return Verdict.PASSED, "The API server's RBAC and admission accept it."
 
 
 def _unless(wrong: str, right: str) -> Answer:

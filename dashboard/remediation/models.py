@@ -35,7 +35,7 @@ class PlanQuerySet(models.QuerySet["Plan"]):
         """Those whose every object, changed or waiting, the user may see."""
         if scope_of(user).everything:
             return self
-        changed = ScopedQuerySet(Step).visible_to(user)
+        changed: ScopedQuerySet[Step] = ScopedQuerySet(Step).visible_to(user)
         seen = StepsBySubject(Step).visible_to(user).filter(pk__in=changed.values("pk"))
         return self.exclude(pk__in=Step.objects.exclude(pk__in=seen.values("pk")).values("plan_id"))
 

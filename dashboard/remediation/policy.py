@@ -11,8 +11,10 @@ from dashboard import runtime
 from dashboard.accounts.models import Role, User
 from dashboard.accounts.scope import scope_of
 from dashboard.config.patterns import matches
+from dashboard.config.schema import ClusterConfig
 from dashboard.diagnosis.types import Remedy, Risk
 from dashboard.remediation.models import Plan, Stop
+from watcher.kube.errors import ConfigError
 from watcher.records import Ref
 
 ALWAYS_PROTECTED = "kube-system"
@@ -20,15 +22,17 @@ _RISKS = list(Risk)
 
 
 def is_on(cluster: str) -> bool:
-    configured = runtime.clusters().get(cluster)
+    configured = _configured().get(cluster)
     return bool(configured and configured.remediation)
 
 
 def clusters_on(user: User) -> list[str]:
-    return [name for name in runtime.clusters() if is_on(name) and scope_of(user).sees_cluster(name)]
+    return [name for name in _configured() if is_on(name) and scope_of(user).sees_cluster(name)]
 
 
 def why_off(cluster: str) -> str:
+    if not _configured():
+        return "Limbo cannot read its kubeconfig, so it can apply nothing. `limbo check` says why."
     if not is_on(cluster):
         return f"Remediation is off for cluster `{cluster}`. Start Limbo with `--remediation`, or run the command."
     if stop := Stop.objects.first():
@@ -86,3 +90,11 @@ def why_unapproved(plan: Plan, at: datetime) -> str:
     if plan.approved_terms != plan.terms():
         return "Its approval was given for another write."
     return ""
+
+
+def _configured() -> dict[str, ClusterConfig]:
+    """Pages must go on showing what is stored when the kubeconfig has gone."""
+    try:
+        return runtime.clusters()
+    except ConfigError:
+        return {}

@@ -27,8 +27,10 @@ class NewPlan(Request):
 
 
 class Confirmation(Request):
-    confirm: str = Field("", description="The plan's `confirm`: the name of the remedy's object, or `25 objects`.")
-    attested: bool = Field(False, description="That the plan's `attest` is true.")
+    confirm: str = Field(
+        default="", description="The plan's `confirm`: the name of the remedy's object, or `25 objects`."
+    )
+    attested: bool = Field(default=False, description="That the plan's `attest` is true.")
 
 
 class Reason(Request):

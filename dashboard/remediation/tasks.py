@@ -6,7 +6,7 @@ import time
 from datetime import datetime, timedelta
 
 from django.db import transaction
-from django.db.models import F
+from django.db.models import F, Max
 from django.utils import timezone
 
 from dashboard import runtime
@@ -15,12 +15,14 @@ from dashboard.celery import app, every
 from dashboard.findings.live import announce
 from dashboard.remediation import execution, following, trail
 from dashboard.remediation.models import PLAN_LASTS, Pace, Plan, Step
+from watcher.models import Cluster
 
 LEASE = timedelta(seconds=90)  # a dry run may wait 30 s for a webhook, and diagnosis may make one too
 TURN = 5  # seconds for which a bulk plan holds a worker before it queues again
 # A write that nobody got to for this long would come as a surprise to whoever asked for it.
 STALLED_AFTER = timedelta(minutes=10)
 RETRY = timedelta(seconds=10)
+HICCUP = timedelta(seconds=30)  # a cluster that is stale for less than this delays a write, and does not refuse it
 
 
 def prompt(plan_id: int) -> None:
@@ -110,6 +112,8 @@ def _work(plan: Plan) -> datetime | None:
                 return now + RETRY
         elif plan.start_by and now > plan.start_by:
             execution.refuse(step, "No worker got to it in time. Make a new plan if it is still wanted.", step.checked)
+        elif _may_soon_be_fresh(plan):
+            return now + timedelta(seconds=1)
         elif time.monotonic() > ends:
             following.follow(plan)
             return now
@@ -121,6 +125,13 @@ def _work(plan: Plan) -> datetime | None:
                 return now
             execution.apply_step(step)
     return None
+
+
+def _may_soon_be_fresh(plan: Plan) -> bool:
+    if Cluster.objects.get(pk=plan.cluster_id).fresh:
+        return False
+    last = plan.steps.aggregate(at=Max("written"))["at"] or plan.applied
+    return bool(last and timezone.now() - last < HICCUP)
 
 
 def _renew(plan: Plan) -> bool:

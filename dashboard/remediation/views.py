@@ -80,10 +80,10 @@ def preview(request: HttpRequest, id: str, remedy: str) -> HttpResponse:
     except Denied as denial:
         if denial.status_code == 404:
             raise Http404 from None
-        return render(request, "remediation/_check.html", {"problem": denial.message}, status=denial.status_code)
+        return render(request, "remediation/_preview.html", {"problem": denial.message}, status=denial.status_code)
     check = planning.preview(user, (finding, found), override=found.overridable and user.can(Role.ADMIN))
     context = {"check": showing.shown_check(check, finding.cluster.name, scope_of(user))}
-    return render(request, "remediation/_check.html", context)
+    return render(request, "remediation/_preview.html", context)
 
 
 @requires(Role.OPERATOR)

@@ -50,9 +50,7 @@ def send(client: Client, write: Write, *, dry_run: bool = False) -> None:
     if dry_run:
         query["dryRun"] = "All"
         if write.method == "DELETE" and isinstance(body, dict):
-            # With a body, a DELETE ignores its query. And a dry one that would first drop a finalizer or shorten a
-            # grace period fails any resourceVersion precondition.
-            body = body | {"dryRun": ["All"], "preconditions": {"uid": body["preconditions"]["uid"]}}
+            body = body | {"dryRun": ["All"]}  # with a body, a DELETE ignores its query
     client.send(write.method, write.path, body=body, content_type=write.content_type, query=query)
 
 

@@ -112,8 +112,8 @@ def _patch(target: Target, operations: list[Json], rests_on: Json, subresource: 
     return Write("PATCH", target.path + subresource, JSON_PATCH, body, rests_on)
 
 
-def _delete(target: Target, options: Json, rests_on: Json) -> Write:
-    preconditions = {name: target.meta[name] for name in ("uid", "resourceVersion") if name in target.meta}
+def _delete(target: Target, options: Json, rests_on: Json, same: tuple[str, ...] = ("uid", "resourceVersion")) -> Write:
+    preconditions = {name: target.meta[name] for name in same if name in target.meta}
     body = {"apiVersion": "v1", "kind": "DeleteOptions", **options, "preconditions": preconditions}
     return Write("DELETE", target.path, JSON, body, rests_on)
 
@@ -166,7 +166,8 @@ def _switch_to_background(target: Target) -> Write:
     _must_be_deleting(target)
     if FOREGROUND not in target.finalizers:
         raise Inapplicable("It is no longer being deleted in the foreground.")
-    return _delete(target, {"propagationPolicy": "Background"}, {"finalizers": target.finalizers})
+    # When a DELETE drops the last finalizer, the API server fails any resourceVersion precondition, even a right one.
+    return _delete(target, {"propagationPolicy": "Background"}, {"finalizers": target.finalizers}, same=("uid",))
 
 
 def _force_delete_pod(target: Target) -> Write:

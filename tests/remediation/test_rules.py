@@ -155,6 +155,23 @@ def test_a_write_that_waited_long_for_a_worker_is_not_made(asker, finding):
     assert "in time" in Step.objects.get().outcome
 
 
+def test_a_cluster_that_is_briefly_stale_delays_a_write_and_refuses_nothing(asker, finding):
+    plan = plan_in("applying", "pending", asker, finding, applied=timezone.now())
+    Cluster.objects.update(error="no answer")
+
+    tasks.advance(plan.pk)
+
+    assert (Plan.objects.get().state, Step.objects.get().state) == ("applying", "pending")
+    assert Plan.objects.get().due > plan.due
+
+
+def test_without_a_kubeconfig_remediation_says_so_and_pages_go_on(settings):
+    settings.LIMBO_CONFIG = ""
+    runtime.forget()
+
+    assert "kubeconfig" in policy.why_off("prod")
+
+
 def test_an_object_is_called_gone_only_by_a_fresh_inventory(asker, finding):
     plan = plan_in("applied", "applied", asker, finding, applied=timezone.now())
     rows.item(finding.cluster, finding.diagnosis.object)

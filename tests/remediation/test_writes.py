@@ -1,0 +1,158 @@
+"""Each write against the API server itself: its preconditions bite, its dry run is dry, and its effect can be told."""
+
+from functools import partial
+
+import msgspec
+import pytest
+
+from dashboard.diagnosis.types import Action, Code, Remedy, Risk
+from dashboard.remediation import writer, writes
+from dashboard.sandbox import props as p
+from dashboard.sandbox.kube import Ref
+from dashboard.sandbox.kubelet import NODE
+from tests.remediation import harness as h
+from tests.support import unique
+from watcher import records
+from watcher.kube.client import Client
+from watcher.kube.credentials import Credentials
+from watcher.kube.errors import ApiError
+
+
+@pytest.fixture(scope="module")
+def client(plane):
+    return Client(Credentials.load(str(plane.kubeconfig)))
+
+
+@pytest.fixture(scope="module")
+def home(stage):
+    return p.namespace(stage, unique("writes")).name
+
+
+def workload(stage, home, kind="Deployment", annotations=None, **spec):
+    ref = Ref("apps/v1", kind, unique("app"), home)
+    labels, pod = {"app": ref.name}, {"containers": [{"name": "app", "image": "registry.example.com/app:1"}]}
+    template = {"metadata": {"labels": labels, "annotations": annotations}, "spec": pod}
+    stage.admin.create(ref, spec={"replicas": 0, "selector": {"matchLabels": labels}, "template": template} | spec)
+    return ref
+
+
+def in_foreground(stage, home):
+    owner, child = (Ref("v1", "ConfigMap", unique("tree"), home) for _ in range(2))
+    stage.admin.create(child, p.owned_by(stage.admin.create(owner)) | {"finalizers": [h.FINALIZER]})
+    stage.admin.delete(child)
+    stage.admin.delete(owner, propagationPolicy="Foreground")
+    return owner
+
+
+def lingering_pod(stage, home):
+    ref = Ref("v1", "Pod", unique("pod"), home)
+    p.pod(stage.admin, ref, linger=3000, nodeName=NODE, terminationGracePeriodSeconds=3600)
+    p.running(stage, ref)
+    stage.admin.delete(ref)
+    return ref
+
+
+def leftover(stage, home):
+    ref = Ref("v1", "ConfigMap", unique("left"), home)
+    stage.admin.create(ref, data={"a": "1"})
+    return ref
+
+
+def held_in_spec(stage, home):
+    ref = p.namespace(stage, unique("spec"), {"labels": {"team": "blue"}}, spec={"finalizers": [h.FINALIZER, "a.b/c"]})
+    stage.admin.delete(ref)
+    return ref
+
+
+CASES = {
+    "scale a Deployment": (Action.SCALE_UP, workload),
+    "scale a StatefulSet": (Action.SCALE_UP, partial(workload, kind="StatefulSet")),
+    "restart": (Action.RESTART, workload),
+    "restart with annotations": (Action.RESTART, partial(workload, annotations={"a": "b"})),
+    "remove a finalizer": (Action.REMOVE_FINALIZER, partial(h.held, finalizers=("a.b/c", h.FINALIZER))),
+    "finalize": (Action.REMOVE_FINALIZER, held_in_spec),
+    "background": (Action.SWITCH_TO_BACKGROUND, in_foreground),
+    "force": (Action.FORCE_DELETE_POD, lingering_pod),
+    "leftover": (Action.DELETE_LEFTOVER, leftover),
+    "recreate": (Action.RECREATE_NAMESPACE, lambda stage, home: Ref("v1", "Namespace", unique("again"))),
+}
+
+
+def reader(stage, action, ref):
+    """A function that gives the remedy's target as it is at the time."""
+    named = records.Ref(
+        ref.api_version, ref.kind, ref.namespace or None, ref.name, stage.admin.meta(ref).get("uid", "")
+    )
+    words = {"id": "r", "title": "", "consequence": "", "command": "", "risk": Risk.LOW, "cause": Code.UNEXPLAINED}
+    remedy = Remedy(
+        action=action, object=named, finalizer=h.FINALIZER, in_spec=ref.kind == "Namespace", replicas=1, **words
+    )
+    resource = records.Resource(ref.group, "v1", ref.kind, ref.plural, bool(ref.namespace))
+    return lambda: writes.Target(remedy, resource, stage.admin.get(ref) or {}, "2026-01-02T03:04:05Z")
+
+
+def send(client, target, **options):
+    """Controllers update what has just been made, so a resourceVersion may need another try."""
+    for left in reversed(range(10)):
+        try:
+            writer.send(client, writes.build(target()), **options)
+        except ApiError as error:
+            if not (left and error.status == 409):
+                raise
+        else:
+            return
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_dry_run_changes_nothing_and_the_real_write_is_seen_to_take_effect(stage, client, home, case):
+    action, make = CASES[case]
+    target = reader(stage, action, make(stage, home))
+
+    send(client, target, dry_run=True)
+    assert not writes.took_effect(target())
+
+    send(client, target)
+    assert writes.took_effect(target())
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if case != "recreate"])
+def test_the_api_server_refuses_a_write_that_was_meant_for_another_uid(stage, client, home, case):
+    action, make = CASES[case]
+    target = reader(stage, action, make(stage, home))
+    now, other = target(), "00000000-0000-4000-8000-000000000000"
+    write = writes.build(now)
+    meant = msgspec.json.encode(write).replace(now.meta["uid"].encode(), other.encode())
+
+    with pytest.raises(ApiError) as refusal:
+        writer.send(client, msgspec.json.decode(meant, type=writes.Write))
+
+    assert writer.lost_a_race(refusal.value)
+    assert not writes.took_effect(target())
+
+
+def test_finalize_removes_one_entry_and_keeps_the_namespace_s_labels(stage, client, home):
+    ref = held_in_spec(stage, home)
+
+    send(client, reader(stage, Action.REMOVE_FINALIZER, ref))
+
+    namespace = stage.admin.get(ref)
+    assert set(namespace["spec"]["finalizers"]) - {"kubernetes"} == {"a.b/c"}
+    assert namespace["metadata"]["labels"]["team"] == "blue"
+
+
+def test_a_leftover_s_write_rests_on_its_content_and_not_on_its_annotations(stage, home):
+    ref = leftover(stage, home)
+    target = reader(stage, Action.DELETE_LEFTOVER, ref)
+    before = writes.build(target()).rests_on
+
+    stage.admin.merge(ref, {"metadata": {"annotations": {"noise": "1"}}})
+    assert writes.build(target()).rests_on == before
+    stage.admin.merge(ref, {"data": {"a": "2"}})
+    assert writes.build(target()).rests_on != before
+
+
+def test_a_restart_that_would_restart_nothing_is_not_made(stage, home):
+    target = reader(stage, Action.RESTART, workload(stage, home, paused=True))
+
+    with pytest.raises(writes.Inapplicable, match="would restart nothing"):
+        writes.build(target())
