@@ -181,7 +181,7 @@ def unknown(held: Held, alive: list[Evidence]) -> Hold:
         Code.CONTROLLER_UNKNOWN,
         f"{held.subject} waits on finalizer `{held.finalizer}`, whose controller Limbo cannot "
         + ("single out." if rivals else "find. It may run outside the cluster."),
-        f"nothing removes finalizer `{held.finalizer}`, and its controller {'is unclear' if rivals else 'was not found'}",
+        f"nothing removes `{held.finalizer}`, and its controller {'is unclear' if rivals else 'was not found'}",
         "Find out who owns it before removing anything.",
         *evidence,
         controller=Controller(None, "unknown", Confidence.GUESS),
