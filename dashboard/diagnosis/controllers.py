@@ -55,6 +55,8 @@ def _controller(held: Held) -> Controller:
     else:
         status = "unknown" if state.ready is None else "deleting" if doomed_by(held.sight, candidate) else "down"
     current = state.lease.current(held.sight.now) if state.lease else None
+    if state.lease and current and not state.ready:
+        held.sight.trace.wake(state.lease.renewed + state.lease.duration)  # nobody is left to renew it
     return Controller(
         workload=held.workload,
         status=status,

@@ -102,6 +102,21 @@ def test_a_controller_whose_lease_is_renewed_from_outside_is_not_gone(cluster):
     assert removal(found).refused
 
 
+def test_the_lease_of_a_controller_that_has_just_gone_is_no_sign_of_life(cluster):
+    cluster.remove(cluster.operator(replicas=0))
+    spec = {"holderIdentity": "storage-1-a_1", "leaseDurationSeconds": 15, "renewTime": NOW.isoformat()}
+    cluster.add(kinds.LEASE, "storage-lock", "operators", spec=spec)
+    assert cluster.codes(cluster.bucket()) == ["controller-gone"]
+
+
+def test_a_finding_is_looked_at_again_when_a_stopped_controllers_lease_lapses(cluster):
+    cluster.operator(replicas=0)
+    spec = {"holderIdentity": "storage-1-a_1", "leaseDurationSeconds": 15, "renewTime": NOW.isoformat()}
+    cluster.add(kinds.LEASE, "storage-lock", "operators", spec=spec)
+    bucket = cluster.bucket()
+    assert cluster.engine().trace(bucket)[1].due == ago(seconds=-15)
+
+
 @pytest.mark.parametrize(("value", "paused"), [("", True), ("true", True), ("false", False)])
 def test_a_pause_annotation_counts_unless_it_says_false(cluster, value, paused):
     cluster.operator()
