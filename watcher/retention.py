@@ -39,7 +39,7 @@ def _delete(rows: QuerySet[Any]) -> int:
     count = 0
     while True:
         deleted, _ = rows.model.objects.filter(pk__in=rows.values("pk")[:BATCH]).delete()
-        count += deleted
+        count += int(deleted)
         if deleted < BATCH:
             return count
         time.sleep(REST)
