@@ -164,7 +164,12 @@ class Record(Struct, frozen=True, omit_defaults=True, gc=False):
     @property
     def requested(self) -> datetime | None:
         """When it was asked to go."""
-        return self.deletion and self.deletion - timedelta(seconds=self.grace)
+        return self.deletion and self.deletion - self.grace_period
+
+    @property
+    def grace_period(self) -> timedelta:
+        """The API server takes any 64-bit number of seconds, but itself counts no further than 292 years."""
+        return timedelta(seconds=min(max(self.grace, 0), 2**63 // 10**9))
 
     @property
     def mark(self) -> str:

@@ -121,7 +121,7 @@ def _born_late(sight: Sight, owner: Record, dependents: Sequence[Record]) -> lis
     remembered = (it.record for it in sight.gone(owner=owner.uid) if _blocks(it.record, owner))
     born = {it.uid: it for it in (*remembered, *dependents) if it.created > asked + IN_FLIGHT}
     late = sorted(born.values(), key=lambda it: (it.created, it.uid))
-    if not late or not dependents or sight.passed(late[-1].created + LULL + timedelta(seconds=late[-1].grace)):
+    if not late or not dependents or sight.passed(late[-1].created + LULL + late[-1].grace_period):
         return []
     # One child, made at once, is more likely a farewell such as a cleanup Job.
     return late if len(late) > 1 or late[0].created >= ripe(sight, owner) else []

@@ -92,6 +92,11 @@ def test_a_pod_on_a_lost_node_is_not_stuck_before_its_deadline(cluster):
     assert cluster.diagnose(pod).state == "deleting"
 
 
+def test_an_absurd_grace_period_is_survived(cluster):
+    pod = cluster.add(kinds.POD, "p", "shop", deletion=NOW + timedelta(days=365 * 200), grace=2**63 - 1)
+    assert cluster.diagnose(pod).state == "deleting"
+
+
 def test_a_pod_that_was_never_scheduled_uses_no_claim(cluster):
     cluster.add(kinds.POD, "p", "shop", spec={"volumes": [{"name": "d", "persistentVolumeClaim": {"claimName": "c"}}]})
     claim = cluster.add(kinds.CLAIM, "c", "shop", finalizers=("kubernetes.io/pvc-protection",), deletion=ago(hours=1))
