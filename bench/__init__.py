@@ -1,0 +1,1 @@
+"""The fault drills and the benchmark. Neither is shipped in the wheel."""

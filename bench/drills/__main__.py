@@ -1,0 +1,68 @@
+"""Runs the drills, prints one table, and exits with 1 if any failed."""
+
+from __future__ import annotations
+
+import argparse
+import math
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+
+from bench import report
+from bench.drills.claims import CLAIMS
+from bench.drills.drill import Drill, Result
+from bench.drills.faults import FAULTS
+from bench.drills.rig import Rig
+
+HEADER = ("Drill", "Fault", "Felt as", "The plan's 4 steps", *CLAIMS)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser("python -m bench.drills", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="DRILL", help=f"all by default: {', '.join(FAULTS)}")
+    parser.add_argument(
+        "--lanes", type=report.positive, default=2, help="how many run at once, each on its own servers"
+    )
+    options = parser.parse_args()
+    names = report.chosen(parser, options.names, FAULTS)
+    results = {name: Result(name, error="It did not run.") for name in names}
+    waiting = iter(names)
+    count = min(math.ceil(options.lanes), len(names))
+    lanes = [threading.Thread(target=_lane, args=(waiting, results), daemon=True) for _ in range(count)]
+    for lane in lanes:
+        lane.start()
+    for lane in lanes:
+        lane.join()
+    print(report.table(HEADER, map(_row, results.values())))
+    failures = [f"- {result.name}: {failure}" for result in results.values() for failure in result.failures]
+    print("", *failures or [f"{len(names)} of {len(names)} drills passed."], sep="\n")
+    return 1 if failures else 0
+
+
+def _lane(waiting: Iterator[str], results: dict[str, Result]) -> None:
+    name = next(waiting, None)
+    while name:
+        with Rig() as rig:
+            failed = False
+            while name and not failed:
+                report.say(f"{name}: begins")
+                results[name] = Drill(rig, name).run()
+                if failed := bool(results[name].failures):
+                    rig.keep_logs(logs := Path(tempfile.mkdtemp(prefix="limbo-drill-logs-"), name))
+                report.say(f"{name}: FAILED; the logs are in {logs}" if failed else f"{name}: passed")
+                name = next(waiting, None)
+
+
+def _row(result: Result) -> list[str]:
+    verdicts = {claim: "FAIL" if ways else "ok" for claim, ways in result.contradictions.items()}
+    if verdicts.get("Findings true") == "ok":
+        verdicts["Findings true"] = f"ok, in {result.findings_true_after:.0f} s"
+    steps = ", ".join(f"{count} {state}" for state, count in result.steps.items())
+    felt = "FAIL" if result.error else result.felt
+    return [result.name, FAULTS[result.name].__doc__ or "", felt, steps, *(verdicts.get(it, "") for it in CLAIMS)]
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,96 @@
+"""A control plane, PostgreSQL, Redis and Limbo's scaled-out processes, for drills to run on one after another."""
+
+from __future__ import annotations
+
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import psycopg
+
+from bench.drills.listeners import Gate, Receiver
+from bench.journal import ACCOUNT, LIMBO_USER, Journal
+from dashboard.sandbox import props
+from dashboard.sandbox.controlplane import ControlPlane
+from dashboard.sandbox.kube import Json
+from dashboard.sandbox.stage import Stage
+from tests.support.job import QUICK_ALERTS
+from tests.support.server import Fleet
+from tests.support.services import Postgres, Redis
+
+NAMESPACE = "drill"
+VERBS = ["get", "list", "watch", "create", "patch"]
+# Lower than the defaults, so that the drills of the limits reach them in seconds.
+MAX_SOCKETS, RATE_USER = 20, 600
+USERS = {"admin": "admin", "asker": "operator", "approver": "operator", "flooder": "viewer"}
+
+# Polling would miss a finding that was resolved for a moment and then opened again.
+_NOTE_ENDINGS = """
+CREATE TABLE drill_endings (name text, at timestamptz DEFAULT clock_timestamp());
+CREATE FUNCTION drill_note() RETURNS trigger LANGUAGE plpgsql
+    AS 'BEGIN INSERT INTO drill_endings VALUES (NEW.name); RETURN NULL; END';
+CREATE TRIGGER drill AFTER INSERT OR UPDATE ON findings_finding
+    FOR EACH ROW WHEN (NEW.state = 'resolved') EXECUTE FUNCTION drill_note();
+CREATE TRIGGER drill AFTER INSERT ON watcher_tombstone FOR EACH ROW EXECUTE FUNCTION drill_note();
+"""
+
+
+class Rig(ExitStack):
+    def __enter__(self) -> Rig:
+        try:
+            self._start()
+        except BaseException:
+            self.close()
+            raise
+        return self
+
+    def _start(self) -> None:
+        folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="limbo-drill-")))
+        self.journal = Journal(folder, {"users": ["admin", LIMBO_USER], "verbs": ["patch", "update", "delete"]})
+        self.plane = self.enter_context(ControlPlane(api_flags=self.journal.flags))
+        self.postgres, self.redis = self.enter_context(Postgres()), self.enter_context(Redis())
+        self.receiver, self.gate = self.enter_context(Receiver()), self.enter_context(Gate(self.plane))
+        self.kube, self.stage = self.plane.admin, Stage(self.plane.admin)
+        props.namespace(self.stage, NAMESPACE)
+        # No wildcard: each drill grants its own kind, and one takes that back.
+        groups = ["", *(group["name"] for group in self.kube.call("GET", "/apis")["groups"])]
+        self.token_file = folder / "token"
+        self.use_token(props.account(self.stage, ACCOUNT, [{"apiGroups": groups, "resources": ["*"], "verbs": VERBS}]))
+        kubeconfig = self.plane.write_kubeconfig(folder / "kubeconfig", {"tokenFile": str(self.token_file)})
+        env = {"LIMBO_REMEDIATION": "true", "LIMBO_ALERT_WEBHOOK": self.receiver.url}
+        env |= {"LIMBO_MAX_SOCKETS": str(MAX_SOCKETS), "LIMBO_RATE_USER": str(RATE_USER)}
+        database = self.postgres.database()
+        self.fleet = Fleet(kubeconfig, database, self.redis.url, watchers=2, config=QUICK_ALERTS, env=env, wait=False)
+        self.callback(self._remove_fleet)
+        self.fleet.start()
+        self.sql(_NOTE_ENDINGS)
+        with ThreadPoolExecutor(2) as pool:
+            list(pool.map(self.fleet.token, USERS.values(), USERS))
+        self.fleet.synced()
+
+    def _remove_fleet(self) -> None:
+        self.fleet.kill()
+        self.fleet.processes.clear()  # or their logs would be printed
+        self.fleet.__exit__()
+
+    def use_token(self, token: str) -> None:
+        """In one step, as the kubelet replaces a pod's."""
+        draft = self.token_file.with_suffix(".new")
+        draft.write_text(token)
+        draft.replace(self.token_file)
+
+    def sql(self, statement: str) -> list[tuple[Any, ...]]:
+        with psycopg.connect(self.fleet.env["DATABASE_URL"], autocommit=True) as connection:
+            cursor = connection.execute(statement)
+            return cursor.fetchall() if cursor.description else []
+
+    def cluster(self) -> Json:
+        """As Limbo shows it."""
+        return dict(self.fleet.items("/clusters")[0])
+
+    def keep_logs(self, folder: Path) -> None:
+        folder.mkdir(parents=True)
+        for name, process in (self.fleet.processes | self.plane.parts).items():
+            (folder / f"{name}.log").write_text(process.output())

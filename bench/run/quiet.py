@@ -1,0 +1,78 @@
+"""What Limbo costs when nothing that it cares about is happening."""
+
+from __future__ import annotations
+
+import json
+import time
+from collections import Counter
+
+from bench.report import say
+from bench.run.crowd import each
+from bench.run.ground import Ground, Line, cpu_seconds
+from bench.run.memory import megabytes
+from dashboard.sandbox.kube import until
+
+UPDATES, CRDS, IDLE_SECONDS = 5_000, 500, 60
+MOST_CPU = 3  # per cent of a core
+_TABLES = ("watcher_item", "watcher_tombstone", "watcher_event")
+_TRIGGERS = {
+    f"bench_{table}_{verb}": f"{verb} ON {table}" for table in _TABLES for verb in ("insert", "update", "delete")
+}
+
+
+def status(ground: Ground) -> list[Line]:
+    """Triggers count the writes. A change of label comes last, down the same watch: it must be the only one."""
+    kube, pods, pid = ground.kube, ground.crowd.pods[: ground.scaled(UPDATES)], ground.limbo.process.pid
+    ground.sql("CREATE TABLE bench_writes (what)")
+    for name, event in _TRIGGERS.items():
+        ground.sql(f"CREATE TRIGGER {name} AFTER {event} BEGIN INSERT INTO bench_writes VALUES ('{name}'); END")
+    began, cpu = time.monotonic(), cpu_seconds(pid)
+    each(lambda pod: kube.merge(pod, {"status": {"message": "Only the status has changed."}}, "/status"), pods)
+    uid = kube.merge(pods[0], {"metadata": {"labels": {"last": "true"}}})["metadata"]["uid"]
+    body = "SELECT body FROM watcher_item WHERE cluster_id = 1 AND uid = ?"
+    until("stored label", lambda: "last" in json.loads(ground.one(body, uid))["labels"])
+    seconds, cpu = time.monotonic() - began, cpu_seconds(pid) - cpu
+    writes = ground.one("SELECT count(*) FROM bench_writes") - 1
+    for name in _TRIGGERS:
+        ground.sql(f"DROP TRIGGER {name}")
+    ground.notes.append(f"{len(pods):,} status updates in {seconds:.1f} s cost Limbo {cpu:.1f} s of CPU.")
+    return [Line(f"Inventory writes for {len(pods):,} status updates", str(writes), "", "", "none", writes == 0)]
+
+
+def idle(ground: Ground) -> list[Line]:
+    count, pid = ground.scaled(CRDS), ground.limbo.process.pid
+    say(f"Adding CRDs until there are {count}")
+    ground.crowd.define(count)
+    watched = "SELECT count(*) FROM watcher_coverage WHERE state = 'watching' AND kind LIKE 'Thing%x'"
+    until("watch of every kind", lambda: ground.one(watched) == count, 300)
+    ground.calm(10)
+    say("Idling")
+    began, cpu = time.monotonic(), cpu_seconds(pid)
+    time.sleep(ground.scaled(IDLE_SECONDS, 10))
+    share = 100 * (cpu_seconds(pid) - cpu) / (time.monotonic() - began)
+    if (state := ground.limbo.items("/clusters")[0]["state"]) != "fresh":
+        raise AssertionError(f"Limbo was idle because the cluster is {state}")
+    stuck = ground.one("SELECT count(*) FROM findings_finding WHERE state = 'stuck'")
+    ground.notes.append(f"It idled with {stuck:,} stuck findings, in {megabytes(pid):.0f} MB.")
+    relists, minutes = _relists(ground, count), (time.time() - ground.started) / 60
+    return [
+        Line(f"Idle with {count} CRDs", f"{share:.1f}% of a core", "", "", f"under {MOST_CPU}%", share < MOST_CPU),
+        Line(f"Relists in all its {minutes:.0f} minutes", str(relists), "", "", "none", relists == 0),
+    ]
+
+
+def _relists(ground: Ground, kinds: int) -> int:
+    """By the API server's log: each list of a whole kind that it answered, but for the first."""
+    lists = Counter(
+        it.resource
+        for it in ground.journal.requests()
+        if (it.verb, it.status, it.namespace) == ("list", 200, "") and it.at.timestamp() > ground.started
+        # The probe asks for one object, and diagnosis for a few, by selector. It reads Leases, which nothing watches.
+        if it.query.get("limit") != "1" and not it.query.keys() & {"continue", "fieldSelector", "labelSelector"}
+        if not it.resource.startswith("leases.")
+    )
+    if len(lists) < kinds:
+        raise AssertionError(f"The API server logged first lists of only {len(lists)} kinds")
+    if again := {resource: times - 1 for resource, times in lists.items() if times > 1}:
+        ground.notes.append(f"Listed again: {again}")
+    return sum(again.values())
