@@ -206,6 +206,19 @@ def test_a_deletion_under_way_elsewhere_is_reported_if_this_one_would_stop_it(cl
     assert causes(ask(cluster, "deployment/storage")) == {("controller-gone", "main")}
 
 
+def test_of_a_stuck_namespace_elsewhere_only_the_new_cause_is_reported_and_mended(cluster):
+    backend = service(cluster, "metrics", "shop", operator(cluster, "metrics", "shop", rule=Rule()))
+    cluster.add(kinds.API_SERVICE, "v1.metrics.example.com", spec={"service": backend})
+    operator(cluster, replicas=0)
+    cluster.bucket(namespace="other")
+    cluster.delete(cluster.namespace("other"))
+
+    forecast = ask(cluster, "deployment/metrics")
+
+    assert causes(forecast) == {("api-unavailable", "other"), ("api-unavailable", "v1.metrics.example.com")}
+    assert steps(forecast) == [["v1.metrics.example.com"], ["metrics"]]
+
+
 def test_a_paused_object_has_no_safe_order(cluster):
     operator(cluster)
     bucket(cluster, annotations={"example.com/paused": "true"})

@@ -114,9 +114,11 @@ def comes_true(site, game):
                 continue  # no finding of a scan's is about these: their victims' are
             found = engine.diagnose(record) if record else None
             real = {(it.code.value, it.at.uid) for it in found.causes} if found else set()
+            bystander = item["object"]["kind"] == "Namespace" and item["object"] not in game.forecast["deletes"]
+            more = len(real) != len(item["causes"]) and not bystander
             for cause in item["causes"]:
                 codes = WITHOUT_HISTORY.get(cause["code"], {cause["code"]})
-                if len(real) != len(item["causes"]) or not any((it, cause["at"]["uid"]) in real for it in codes):
+                if more or not any((it, cause["at"]["uid"]) in real for it in codes):
                     last["wrong"].append((item["summary"], real))
         return not last["unforeseen"] and not last["wrong"]
 
@@ -129,8 +131,8 @@ def comes_true(site, game):
 
 def ends_clean(site, game):
     assert game.outcome.returncode == 0, f"{game.script}\n{game.outcome.stdout}\n{game.outcome.stderr}"
-    named_ones = [it["object"] for it in game.forecast["items"]]
-    assert not present(site, [*game.forecast["deletes"], *named_ones])
+    assert not present(site, game.forecast["deletes"])
+    assert not any(site.admin.get(at) for _, at in game.setup.causes)
     assert all(site.admin.get(it) for it in game.setup.stays)
 
 
@@ -178,7 +180,8 @@ def test_a_manifest_that_is_not_in_the_cluster_is_reported_and_skipped(played):
 def test_an_api_is_removed_before_its_backend_and_otherwise_holds_the_namespace(site, played):
     ordered = predicted(site, setups.namespace_holds_the_backend_of_an_api(site, "acacia"))
     ordered.outcome = site.shell(ordered.script)
-    assert ordered.causes == ordered.setup.causes
+    assert ordered.causes >= ordered.setup.causes  # and every namespace that the other set-ups left deleting
+    assert {code for code, _ in ordered.causes} == {"api-unavailable"}
     ends_clean(site, ordered)
 
     careless = predicted(site, setups.namespace_holds_the_backend_of_an_api(site, "baobab"))

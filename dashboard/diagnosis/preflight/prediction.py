@@ -88,8 +88,22 @@ def _stuck(present: Present, rehearsal: Rehearsal, engine: Engine) -> Iterator[D
     chained = {edge.target.uid for it in ours.values() if it for edge in it.chain}
     for record in (it for it in deleting if it.uid not in ours):
         found = engine.diagnose(record)
-        if found and (record.uid in chained or {it.incident for it in found.causes} - present.incidents(record)):
+        if found and record.uid in chained:
             yield found
+        elif found:
+            yield from _only_the_new(found, present.incidents(record))
+
+
+def _only_the_new(found: Diagnosis, known: set[str]) -> Iterator[Diagnosis]:
+    """Someone else's deletion: what holds it already is not this one's doing, nor its to mend."""
+    if not (causes := tuple(it for it in found.causes if it.incident not in known)):
+        return
+    if causes != found.causes:
+        kept = [it for it in found.remedies if it.cause in {cause.code for cause in causes}]
+        best = next((it for it in kept if not it.refused), None)
+        remedies = tuple(replace(it, recommended=it is best) for it in kept)
+        found = replace(found, causes=causes, summary=causes[0].summary, remedies=remedies)
+    yield found
 
 
 def _diagnosed(present: Present, engine: Engine, record: Record) -> Diagnosis | None:
