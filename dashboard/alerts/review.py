@@ -22,13 +22,13 @@ def review(cluster_id: int | None = None) -> None:
     """One query, while all is well."""
     clusters = Cluster.objects.defer("stamps").annotate(
         diagnosed=F("diagnosis__finished"),
-        troubled=Exists(Incident.objects.filter(cluster=OuterRef("id"), state=State.STUCK))
-        | Exists(Alert.objects.filter(cluster=OuterRef("id"), ended=None))
-        | Exists(blindness.spots().filter(cluster=OuterRef("id"))),
+        stuck=Exists(Incident.objects.filter(cluster=OuterRef("id"), state=State.STUCK)),
+        alerting=Exists(Alert.objects.filter(cluster=OuterRef("id"), ended=None)),
+        blind=Exists(blindness.spots().filter(cluster=OuterRef("id"))),
     )
     for cluster in clusters.filter(id=cluster_id) if cluster_id else clusters:
         sighted = blindness.sighted(cluster, cluster.diagnosed)
-        if cluster.troubled or (cluster.active and not sighted):
+        if cluster.stuck or cluster.alerting or cluster.blind or (cluster.active and not sighted):
             _review(cluster, sighted)
 
 

@@ -1,17 +1,24 @@
 """What a scrape costs with a long history. Not collected by default: `pytest -s tests/alerts/bench_metrics.py`."""
 
-import random
 import statistics
 import time
 
+from django.db import connection
 from django.utils import timezone
 
 from dashboard.alerts import tallies
 from tests.alerts.test_metrics import total
 from tests.ui import rows
-from watcher.models import Event
 
 DELETIONS = 500_000
+# A release and an end for each, over 80 kinds and finalizers. For SQLite.
+HISTORY = """
+WITH RECURSIVE numbers(n) AS (SELECT 0 UNION ALL SELECT n + 1 FROM numbers WHERE n < %s)
+INSERT INTO watcher_event (cluster_id, uid, "group", kind, scope, type, at, witnessed, finalizer, seconds)
+SELECT %s, n / 2, '', 'Kind' || (n / 2 %% 80), '', IIF(n %% 2, 'gone', 'released'), %s, TRUE,
+       IIF(n %% 2, '', 'example.com/' || (n / 2 %% 80)), n / 2 %% 997
+FROM numbers
+"""
 
 
 def seconds(function):
@@ -21,20 +28,14 @@ def seconds(function):
 
 
 def test_a_scrape_with_half_a_million_past_deletions(world, client, settings):
-    settings.LIMBO_METRICS_TOKEN, chance, now = "scraper", random.Random(0), timezone.now()
+    settings.LIMBO_METRICS_TOKEN = "scraper"
 
     def scrape():
         return client.get("/metrics", headers={"Authorization": "Bearer scraper"}).text
 
-    def deletion(n):
-        both = {"cluster": world.cluster, "uid": str(n), "kind": f"Kind{n % 80}", "at": now}
-        took = chance.lognormvariate(2, 2)
-        yield Event(type="released", finalizer=f"example.com/{n % 80}", seconds=took, **both)
-        yield Event(type="gone", seconds=took, **both)
-
-    for start in range(0, DELETIONS, 10_000):
-        Event.objects.bulk_create(event for n in range(start, start + 10_000) for event in deletion(n))
-    world.fire(*(rows.bucket(str(n)) for n in range(5000)))
+    with connection.cursor() as cursor:
+        cursor.execute(HISTORY, [2 * DELETIONS - 1, world.cluster.id, timezone.now().isoformat()])
+    world.fire(*(rows.bucket(str(n)) for n in range(1000)))
 
     print(f"\nscrape before any fold: {seconds(scrape):.2f} CPU s")
     print(f"folding it all: {seconds(tallies.fold) + seconds(tallies.fold):.2f} CPU s")
