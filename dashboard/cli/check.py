@@ -48,7 +48,7 @@ def check(
             return
         if offline and not config:
             raise UsageError("--offline checks only a config file. Name one with --config FILE.")
-        settings = load_config(config, alerts=not skip_receivers)
+        settings = load_config(config, alerts=not skip_receivers, thorough=True)
         levels = _report(config, _file(settings, skip_receivers), verbose) if config else set()
         if not offline:
             clusters = settle(settings, kubeconfig, context or (), remediation)
