@@ -9,6 +9,7 @@ from django.db.models import Q, QuerySet
 from pydantic import BaseModel
 
 from dashboard.accounts.models import User
+from dashboard.diagnosis.types import LEFTOVERS
 from dashboard.findings import past, sight
 from dashboard.findings.filters import Text, named, search
 from dashboard.findings.models import Finding
@@ -22,7 +23,7 @@ NOTABLE = {"stuck": Q(flagged__isnull=False), "forced": Q(forced__gt="")}
 class Deletion:
     row: Tombstone
     finding: str = ""
-    was_flagged: bool = False
+    was: str = ""  # "stuck" or "left over", if it was ever flagged
     forced: str = ""
 
     @property
@@ -36,9 +37,12 @@ def tombstones(user: User) -> QuerySet[Tombstone]:
 
 def with_findings(rows: list[Tombstone]) -> list[Deletion]:
     known = Finding.objects.filter(uid__in=[row.uid for row in rows])
-    columns = known.values_list("cluster", "uid", "pk", "flagged", "forced")
-    found = {(cluster, uid): (pk, bool(flagged), forced) for cluster, uid, pk, flagged, forced in columns}
-    return [Deletion(row, *found.get((row.cluster_id, row.uid), ("", False, ""))) for row in rows]
+    columns = known.values_list("cluster", "uid", "pk", "flagged", "cause", "forced")
+    found = {
+        (cluster, uid): (pk, ("left over" if cause in LEFTOVERS else "stuck") if flagged else "", forced)
+        for cluster, uid, pk, flagged, cause, forced in columns
+    }
+    return [Deletion(row, *found.get((row.cluster_id, row.uid), ())) for row in rows]
 
 
 class HistoryFilters(BaseModel):

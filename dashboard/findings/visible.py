@@ -136,7 +136,7 @@ def _reworded(row: Incident, lead: Finding, kinds: dict[str, int], scope: Scope)
     pairs = zip(lead.diagnosis.causes, shown.causes, strict=True)
     own = next((safe for cause, safe in pairs if cause.incident == row.cause.incident), None)
     cause = own or redact_cause(row.cause, row.cluster.name, scope)
-    return sentence(kinds, cause, shown.object), cause, shown
+    return sentence(kinds, cause, shown.object, over=bool(row.resolved)), cause, shown
 
 
 def rows(found: Iterable[Finding], user: User) -> list[tuple[Finding, Diagnosis]]:

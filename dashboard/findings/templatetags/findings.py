@@ -76,3 +76,11 @@ def carried(context: Any, names: str) -> SafeString:
     query = context["request"].GET
     given = [(name, query[name]) for name in names.split() if name in context["filters"].model_fields_set]
     return format_html_join("", '<input type="hidden" name="{}" value="{}">', given)
+
+
+@register.simple_tag
+def suggestions(id: str, rows: list[object], field: str) -> SafeString:
+    """From the rows on the page: asking for every value would read them all."""
+    values = sorted({getattr(row, field) for row in rows} - {""})
+    options = format_html_join("", '<option value="{}">', ((value,) for value in values))
+    return format_html('<datalist id="{}">{}</datalist>', id, options)

@@ -36,7 +36,7 @@ def history(request: HttpRequest) -> HttpResponse:
 def deletion(request: HttpRequest, id: int) -> HttpResponse:
     user = user_of(request)
     [gone] = deletions.with_findings([get_object_or_404(deletions.tombstones(user), pk=id)])
-    if gone.was_flagged or gone.forced:
+    if gone.was or gone.forced:
         return redirect("finding", gone.finding)
     record = gone.row.record
     context = {"deletion": gone, "record": record, "timeline": timeline(gone.row.cluster, record.ref, (), user)}
