@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dashboard import runtime
+from watcher import kinds
 from watcher.kube.details import in_any_version
 from watcher.kube.errors import ApiError
 from watcher.records import Json, Ref, Resource
@@ -26,7 +27,7 @@ def read(cluster: str, resource: Resource, ref: Ref) -> tuple[Resource, Json]:
 
 def takes_dry_runs(cluster: str, resource: Resource) -> bool:
     """kube-apiserver does. An aggregated API might make the write for real."""
-    if "." not in resource.group:
+    if "." not in resource.group or resource.key == kinds.API_SERVICE:  # no APIService stands for APIServices
         return True
     path = f"/apis/apiregistration.k8s.io/v1/apiservices/{resource.version}.{resource.group}"
     return not runtime.client(cluster).request("GET", path).get("spec", {}).get("service")

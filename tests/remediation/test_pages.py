@@ -69,6 +69,9 @@ def test_medium_risk_takes_a_reason_and_the_name(limbo, stage, asker):
         form.get_by_role("button", name="Apply").click()
 
     submit("something-else")
+    expect(form.locator("input:invalid")).to_have_count(1)
+    expect(form.get_by_label("Reason")).to_have_value("nothing uses it")
+    form.locator("form").evaluate("form => form.submit()")  # which skips the browser's own check
     expect(asker.get_by_role("status").filter(has_text="to confirm")).to_contain_text(role.name)
     assert stage.admin.get(role)
     submit(role.name)

@@ -34,6 +34,12 @@ def state_badge(row: Plan | Step) -> str:
     return badge(row.state, row.get_state_display(), _TONES.get(row.state, ""))
 
 
+@register.filter
+def exactly(text: str) -> str:
+    """An input's `pattern`, so that the browser catches a mistyped name before the typed reason is lost."""
+    return r"\s*" + "".join(rf"\u{{{ord(letter):x}}}" for letter in text) + r"\s*"
+
+
 @register.simple_tag
 def press_field() -> str:
     return format_html('<input type="hidden" name="press" value="{}">', uuid4())
