@@ -53,7 +53,10 @@ def _order(page: Page, forecast: Forecast) -> None:
         page.add(sentence(f"{number}. {step.title}. {step.why}"), 2)
         if step.warning:
             page.add(Text.assemble(("Careful: ", "bold yellow"), sentence(step.warning)), 5)
-        page.command(step.command, 5)
+    if forecast.order:
+        # In one block, with no words in between for a shell to trip over.
+        page.add()
+        page.command(forecast.script)
     if forecast.obstacles:
         page.add(Text("No order is safe until this is dealt with", "bold"))
     for incident in incidents_of(forecast.obstacles):

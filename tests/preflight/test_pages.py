@@ -39,7 +39,7 @@ def codes(forecast):
 
 def photograph(page, name):
     """For a person to look at, if they ask."""
-    if folder := os.environ.get("LIMBO_SCREENSHOTS"):
+    if folder := os.environ.get("SCREENSHOTS"):
         page.screenshot(path=Path(folder) / f"{name}.png", full_page=True)
 
 

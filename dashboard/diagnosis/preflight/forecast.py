@@ -38,6 +38,11 @@ class Forecast:
     blind_spots: list[BlindSpot]
 
     @property
+    def script(self) -> str:
+        """Every step, each run only if the one before it has worked."""
+        return " &&\n".join(it.command for it in self.order)
+
+    @property
     def verdict(self) -> str:
         if self.findings:
             return "blocked"

@@ -97,7 +97,8 @@ class Script:
         taken = (it for uid, it in alone.reach.items() if uid in self.safe.reach and uid not in self.asked.reach)
         lost = sum(1 for _ in losses(alone.today, taken))
         data = f" It destroys the data of {words.counted(lost, 'volume')}." if lost else ""
-        return f"Your target does not include {some(_refs(extra))}. Make sure that this should go too.{data}"
+        them = "it" if len(extra) == 1 else "they"
+        return f"Your target does not include {some(_refs(extra))}. Make sure that {them} should go too.{data}"
 
     def _roots(self, plan: Teardown) -> list[Record]:
         """Those that no earlier step has named, and that do not go with another of them."""

@@ -108,7 +108,6 @@ def _described(found: Answer) -> dict[str, object]:
         "notes": [it for it in forecast.remarks if it.topic != "data-loss"],
         "blind": [it for it in forecast.blind_spots if not it.excluded],
         "tally": tally(forecast.taken, 6),
-        "script": " &&\n".join(it.command for it in forecast.order),
     }
 
 
