@@ -16,7 +16,7 @@ from dashboard.accounts.scope import Scope, scope_of
 
 NEWEST_FIRST = ("-id",)
 # These tell only of the entry's own object. The others, the evidence above all, may tell of any in its cluster.
-WITHIN_SCOPE = frozenset(("approver", "risk", "remedy", "finalizer", "write", "before", "after", "command"))
+WITHIN_SCOPE = frozenset(("requester", "approver", "risk", "remedy", "finalizer", "uid", "write", "before", "after"))
 
 
 def _in_utc(moment: datetime) -> datetime:

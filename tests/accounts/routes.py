@@ -104,6 +104,6 @@ API = [
 ROUTES = [
     *PAGES,
     *(route._replace(path=f"/api/v1{route.path}") for route in API),
-    *get(VIEWER, "/metrics"),
+    *get(ADMIN, "/metrics"),  # once there are teams
 ]
 SOCKETS = ["live"]

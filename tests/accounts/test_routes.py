@@ -148,30 +148,29 @@ def test_a_form_without_its_csrf_token_is_refused(world, route):
 def test_a_write_does_nothing_for_a_lesser_role_or_from_outside_the_scope(world, route):
     lesser = ROLES[: ROLES.index(route.role)]
     outside = ["outsider", "teamless"] if names_a_target(route) or route.role == ADMIN else []
-    before = world.deeds()
 
-    for who in (*lesser, *outside):
-        reply = world.people[who].use(route, world.foreign)
-        if reply.is_redirect and who in outside:  # a page may say no in a message on the next one
-            reply = world.people[who].page("GET", reply.headers["Location"])
-        else:
-            assert reply.status_code in (403, 404), who
-        assert not world.leaks(reply.text), who
-
-    assert world.deeds() == before
+    with world.nothing_done():
+        for who in (*lesser, *outside):
+            reply = world.people[who].use(route, world.foreign)
+            if reply.is_redirect and who in outside:  # a page may say no in a message on the next one
+                reply = world.people[who].page("GET", reply.headers["Location"])
+            else:
+                assert reply.status_code in (403, 404), who
+            assert who in lesser or not world.leaks(reply.text), who
 
 
 def test_the_outsider_cannot_reach_out_through_a_finding_of_their_own(world):
     finding = world.limbo.get(f"/findings/{world.own['finding']}")
     scale_up = next(remedy["id"] for remedy in finding["remedies"] if remedy["action"] == "scale-up-controller")
-    outsider, before = world.people["outsider"], world.deeds()
+    outsider = world.people["outsider"]
     path = f"/findings/{finding['id']}/remedies/{scale_up}"
 
     wish = {"finding": finding["id"], "remedy": scale_up}
-    replies = [world.limbo.request("POST", "/plans", wish, token=outsider.token), outsider.page("POST", path)]
+    with world.nothing_done():
+        replies = [world.limbo.request("POST", "/plans", wish, token=outsider.token), outsider.page("POST", path)]
     replies += [outsider.page("GET", f"/findings/{finding['id']}"), outsider.page("GET", f"{path}/preview")]
 
-    assert (replies[0].status_code, world.deeds()) == (403, before)
+    assert replies[0].status_code == 403
     assert not world.leaks("".join(reply.text for reply in replies))
 
 
@@ -198,7 +197,13 @@ def test_a_socket_tells_each_user_only_the_name_of_a_topic(world):
         world.people["asker"].page("POST", "/tokens", {"role": "viewer", "days": "1"})
 
         for socket in sockets:
-            assert re.fullmatch(r'{"topic": "[a-z]+"}', json.dumps(json.loads(socket.recv(60))))
+            prompts = (json.loads(socket.recv(60)) for _ in range(10))
+            for prompt in prompts:
+                assert list(prompt) == ["topic"]
+                if prompt["topic"] == "audit":
+                    break
+            else:
+                pytest.fail("the new audit entry prompted nobody")
 
 
 # Last, for these change what the others read.

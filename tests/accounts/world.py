@@ -58,10 +58,14 @@ class World:
     def leaks(self, text):
         return [text[max(0, at - 80) : at + 80] for name in self.secrets if (at := text.find(name)) >= 0]
 
-    def deeds(self):
-        """What the audit log says that people did, as against what they were refused."""
-        entries = self.limbo.items("/audit", token=self.people["admin"].token)
-        return [(e["id"], e["actor"], e["action"]) for e in entries if e["actor"] and e["outcome"] != "refused"]
+    @contextmanager
+    def nothing_done(self):
+        """Every change is audited, so the log must gain nothing from these people but refusals."""
+        [last] = self.limbo.get("/audit", limit=1, token=self.people["admin"].token)["items"]
+        yield
+        entries = self.limbo.get("/audit", since=last["at"], token=self.people["admin"].token)["items"]
+        theirs = [entry for entry in entries if entry["id"] > last["id"] and entry["actor"] in PEOPLE]
+        assert [entry for entry in theirs if entry["outcome"] != "refused"] == []
 
 
 @contextmanager
@@ -87,7 +91,8 @@ def build(plane, stage, folder):
     flags = ("--remediation", "--context=main", f"--context={secret}")
     with Webhook() as hook:
         receivers = [{"name": name, "type": "webhook", "url": f"{hook.url}{secret}"} for name in ("pager", "chat")]
-        routes = [{"receivers": ["chat"], "teams": ["shop"], "continue": True}, {"receivers": ["pager"]}]
+        routes = [{"receivers": ["chat"], "teams": ["shop"], "continue": True}]
+        routes += [{"receivers": ["pager"], "teams": ["platform"]}]
         config = {"teams": teams, "alerts": QUICK_ALERTS["alerts"] | {"receivers": receivers, "routes": routes}}
         with Limbo(kubeconfig, *flags, config=config, wait=False) as limbo:
             people = _people(limbo)
