@@ -151,7 +151,8 @@ class Following:
                     self._tell(record.uid in self._awaited)
                     if held is not None and event.type != "DELETED":
                         held[record.uid] = record
-                    elif held is not None and held.pop(record.uid, None):
+                    elif held is not None and record.uid in held:
+                        del held[record.uid]
                         self._remember(record)
         return since
 

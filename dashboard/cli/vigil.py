@@ -6,7 +6,7 @@ import asyncio
 import contextlib
 import threading
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
@@ -17,6 +17,7 @@ from dashboard.cli.listing import ListedCluster
 from dashboard.cli.session import Session
 from dashboard.cli.target import homes
 from dashboard.config.schema import Config
+from dashboard.diagnosis import words
 from dashboard.diagnosis.engine import Engine
 from dashboard.diagnosis.preflight.awaited import Awaited, Rest
 from dashboard.diagnosis.preflight.lingering import NOT_ASKED, lingering
@@ -58,14 +59,16 @@ class Vigil:
         self._client = Consistent(session.client.credentials, timeout=REQUEST_TIMEOUT)
         self._awaited = Awaited(target)
         self._went: list[Gone] = []
-        self._said: Hashable = None
+        self._said: set[str] = set()
         self._passing = PASSING
         self._looking = threading.Lock()
 
     async def keep(self, timeout: timedelta, at_the_end: Config) -> Outlook:
         """Raises only if the cluster cannot be read even once."""
         deadline = asyncio.get_running_loop().time() + timeout.total_seconds()
+        began = time.monotonic()
         self._cluster = await off_loop(self._read)
+        patience = max(REQUEST_TIMEOUT, 3 * (time.monotonic() - began))
         self._outlook = await self._look_at(self._cluster)
         for line in self._awaited.absent:
             self._say(f"Not waited for: {line}")
@@ -75,7 +78,7 @@ class Vigil:
                 await self._until_gone(link)
                 return self._outlook
         except TimeoutError:
-            return await self._last_look(at_the_end)
+            return await self._last_look(at_the_end, patience)
         finally:
             await link.aclose()
 
@@ -159,14 +162,14 @@ class Vigil:
             except KubeError as error:
                 if not failures:
                     self._say(f"Lost the cluster; still trying. {error}")
-                    self._said, self._passing = None, PASSING_AFTER_AN_OUTAGE
+                    self._said, self._passing = set(), PASSING_AFTER_AN_OUTAGE
                 failures += 1
                 await asyncio.sleep(backoff(failures, UNWATCHED))
         self._outlook = await self._look_at(remembering(self._cluster, self._went))
 
-    async def _last_look(self, config: Config) -> Outlook:
+    async def _last_look(self, config: Config, patience: float) -> Outlook:
         try:
-            async with asyncio.timeout(REQUEST_TIMEOUT):
+            async with asyncio.timeout(patience):
                 cluster = await off_loop(self._read)
         except (KubeError, TimeoutError) as error:
             why = str(error) or "It did not answer in time."
@@ -180,14 +183,18 @@ class Vigil:
         under_way = any(it.deletion for it in outlook.rest.records)
         blockers = [it for key, it in sorted(causes.items()) if key != NOT_ASKED or not under_way]
         graces = [it.summary for it in outlook.findings if it.waiting_until][:1]
-        state = (*(it.incident for it in blockers), *graces) or frozenset(it.key for it in outlook.rest.records)
+        records = outlook.rest.records
+        finalizers = sorted({name for it in records if it.deletion for name in it.finalizers})
+        # A count that merely falls is no news.
+        state = {it.incident for it in blockers} or {*(it.kind for it in records), *finalizers, *graces}
         if state == self._said:
             return
         self._said = state
         for cause in blockers[:5]:
             self._say(f"Waiting: {cause.summary}" if cause.incident == NOT_ASKED else f"{cause.code}: {cause.summary}")
         if not blockers:
-            self._say(" ".join((f"Waiting for {tally(it.ref for it in outlook.rest.records)}.", *graces)))
+            held = f", held by {words.coded(finalizers)}" if finalizers else ""
+            self._say(" ".join((f"Waiting for {tally(it.ref for it in records)}{held}.", *graces)))
 
 
 async def _at_most(seconds: float | None, event: asyncio.Event) -> None:

@@ -82,19 +82,19 @@ def limited(site, space):
     return site.plane.write_kubeconfig(site.folder / unique(), token)
 
 
-def test_it_tells_each_blocker_once_and_ends_when_the_namespace_has_gone(site, waiting):
+def test_it_tells_each_blocker_once_and_ends_when_the_object_has_gone(site, waiting):
     op, bucket = p.managed(site.stage, word := unique("w"), "Bucket", cleanup=lambda kube, obj: False)
     p.scale(site.stage, op, 0)
-    site.admin.delete(Ref("v1", "Namespace", word))
+    site.admin.delete(bucket)
 
-    wait = waiting(f"ns/{word}")
+    wait = waiting(f"bucket/main -n {word}")
     wait.says("controller-down")
     op.cleanup = lambda kube, obj: bool(p.warn(kube, obj, "DeleteFailed", "it is not empty"))
     p.scale(site.stage, op, 1)
     wait.says("cleanup-failing")
     op.cleanup = lambda kube, obj: True
 
-    assert wait.end() == (0, f"Nothing is left of ns/{word}.\n")
+    assert wait.end() == (0, "Nothing is left of bucket/main.\n")
     assert not site.admin.get(bucket)
     assert wait.log.read_text().count("cleanup-failing") == 1
 
@@ -107,7 +107,7 @@ def test_it_waits_for_the_pods_of_a_deployment_that_went_before_it_began(site, s
     p.deleting(site.stage, pod)
 
     wait = waiting(f"deploy/web -n {space}")
-    wait.says("1 Pod")
+    wait.says(f"1 Pod, held by `{HOLD}`")
     site.admin.strip(pod, HOLD)
 
     assert wait.end()[0] == 0

@@ -56,6 +56,7 @@ class Script:
         self.timeout = f"--timeout={(max(PATIENCE, slowest) + grace) // timedelta(minutes=1)}m"
 
     def steps(self, plan: Teardown) -> Iterator[Step]:
+        commands: tuple[str, ...]
         for remedy in plan.revive.values():
             commands = (remedy.command, on("rollout status", remedy.object, self.timeout))
             why = "It must be running to remove its finalizers."
