@@ -7,16 +7,16 @@ from collections.abc import Iterator
 from dashboard.config.durations import say_duration
 from dashboard.diagnosis import likeness, remedies, rights, words
 from dashboard.diagnosis.attribution import Attribution
-from dashboard.diagnosis.candidates import Candidate, candidates, sees_workloads
+from dashboard.diagnosis.candidates import Candidate, by_account, candidates, sees_workloads
 from dashboard.diagnosis.complaints import complaints
 from dashboard.diagnosis.deadlock import doomed_by
-from dashboard.diagnosis.health import health, is_ready
+from dashboard.diagnosis.health import health, is_pod_of, is_ready
 from dashboard.diagnosis.held import Held
 from dashboard.diagnosis.kubectl import events, kubectl, on, show
 from dashboard.diagnosis.leases import Lease, leases
 from dashboard.diagnosis.objects import ref_of, text
 from dashboard.diagnosis.sight import Sight, remembered
-from dashboard.diagnosis.steps import Hold, ripe
+from dashboard.diagnosis.steps import Hold, Removal, ripe
 from dashboard.diagnosis.types import Code, Confidence, Controller, Evidence
 from watcher import kinds
 from watcher.records import HELM_NAMESPACE, HELM_RELEASE, Ref
@@ -26,7 +26,7 @@ MAY_BE_RUNNING = "Its controller may be running"
 
 def history_of(held: Held, candidate: Candidate) -> Iterator[Evidence]:
     if not (workload := candidate.workload):
-        said = f"RBAC still names service account `{'/'.join(candidate.account)}`, but no workload uses it."
+        said = f"RBAC still names service account `{'/'.join(candidate.account)}`, but its controller is not there."
         yield Evidence(said, None, kubectl("get", "deployments,statefulsets,daemonsets", namespace=candidate.namespace))
         return
     if gone := candidate.gone:
@@ -67,7 +67,22 @@ def gone(held: Held, *traces: Evidence) -> Hold:
         install = f"as Helm release `{release}`"
     title = f"Reinstall {f'`{workload.name}`' if workload else 'the controller'}"
     advice = remedies.manual(cause, title, f"Install it {install}, then wait. {notes}", commands)
-    return Hold(cause, (advice,), held.removal())
+    return Hold(cause, (advice,), removal(held))
+
+
+def _blind_to(sight: Sight) -> list[str]:
+    seen = (("workloads", sees_workloads(sight)), ("RBAC", rights.sees_rbac(sight)))
+    return [name for name, wholly in seen if not wholly]
+
+
+def removal(held: Held) -> Removal:
+    """That this controller is down or gone stands. That no other does its work rests on seeing them all."""
+    if held.attribution.confidence is not Confidence.CERTAIN and (blind := _blind_to(held.sight)):
+        held.sight.doubt(f"Whether another controller does its work: Limbo cannot read all {words.listed(blind)}.")
+        return held.removal(f"The evidence is incomplete: Limbo cannot read all {words.listed(blind)}.")
+    if alive := signs_of_life(held):
+        return held.removal(f"{MAY_BE_RUNNING}: {alive[0].text}", overridable=True)
+    return held.removal()
 
 
 @remembered
@@ -75,19 +90,33 @@ def _loose_pod(sight: Sight, account: rights.Account, prefix: str) -> Ref | None
     """A Job's pod, a bare one, or one that its workload orphaned, that runs under the account."""
     pods = sight.details(kinds.POD, account[0], fields=f"spec.serviceAccountName={account[1]}") or ()
     mine = (pod for pod in pods if is_ready(pod) and text(pod, "spec", "serviceAccountName") == account[1])
-    refs = (ref_of(pod, kinds.POD) for pod in mine)
+    present = [it.workload for it in by_account(sight).get(account, ()) if it.workload and not it.gone]
+    refs = (ref_of(pod, kinds.POD) for pod in mine if not any(is_pod_of(pod, it) for it in present))
     return min((ref for ref in refs if ref.name.startswith(prefix)), key=lambda ref: ref.name, default=None)
 
 
 @remembered
-def _loose_lease(sight: Sight, finalizer: str) -> Lease | None:
-    """One that is named after the finalizer, and that no present workload holds."""
-    wanted = likeness.tokens(finalizer)
+def _loose_lease(sight: Sight, finalizer: str, manager: str) -> Lease | None:
+    """One that is named after the finalizer or written by whoever added it, and that no present workload holds."""
+    wanted, writer = likeness.tokens(finalizer), manager if likeness.names_one_program(manager) else ""
     others = (it for it in leases(sight) if not it.ref.name.startswith("kube-"))
-    alike = [it for it in others if likeness.mostly_shared(wanted, likeness.tokens(it.ref.name))]
+    alike = [
+        it for it in others if writer in it.writers or likeness.mostly_shared(wanted, likeness.tokens(it.ref.name))
+    ]
     present = [it for it in candidates(sight) if it.workload and not it.gone] if alike else []
     loose = (lease for lease in alike if not any(lease.held_by(None, it.name) for it in present))
     return max(loose, key=lambda lease: lease.renewed, default=None)
+
+
+def _lease_for(held: Held) -> Lease | None:
+    return _loose_lease(held.sight, held.finalizer, held.record.managers.get(held.finalizer, ""))
+
+
+def _tie(held: Held, lease: Lease) -> str:
+    manager = held.record.managers.get(held.finalizer, "")
+    if manager in lease.writers and likeness.names_one_program(manager):
+        return f"Lease `{lease.ref.path}` was written by `{manager}`, like the finalizer"
+    return f"Lease `{lease.ref.path}` is named after the finalizer"
 
 
 def signs_of_life(held: Held) -> list[Evidence]:
@@ -98,24 +127,26 @@ def signs_of_life(held: Held) -> list[Evidence]:
         found.append(
             Evidence(f"{words.placed(pod)} runs under the account that may update it.", None, on("get", pod), pod)
         )
-    lease = _loose_lease(sight, held.finalizer)
+    lease = _lease_for(held)
     # A Lease outlives its holder by some seconds.
     its_own = lease and candidate and lease.held_by(None, candidate.name)
     if lease and lease.holder and not its_own and not sight.passed(lease.renewed + lease.duration):
-        said = f"Lease `{lease.ref.path}` is named after the finalizer, and something outside any workload renews it."
+        said = f"{_tie(held, lease)}, and something outside any workload renews it."
         found.append(Evidence(said, None, show(lease.ref), lease.ref))
     return found
 
 
-def untraced(held: Held) -> Hold:
-    """No workload, present or remembered, was found."""
+def untraced(held: Held, voiceless: bool = False) -> Hold:
+    """No workload, present or remembered, was found. If `voiceless`, complaints are someone else's."""
     sight, attribution = held.sight, held.attribution
     entry = sight.catalog.lookup(held.finalizer, held.record.key)
     outside = bool(entry and entry.runs == "outside")
     alive, traces = signs_of_life(held), list(_traces(held))
-    if (attribution.candidate or traces) and not (alive or outside or attribution.rivals) and can_prove_gone(held):
+    # With RBAC hidden, a running controller may merely have gone unrecognised.
+    traced = attribution.candidate or (traces and rights.sees_rbac(sight))
+    if traced and not (alive or outside or attribution.rivals) and can_prove_gone(held):
         return gone(held, *traces)
-    if said := complaints(sight, held.record):
+    if said := complaints(sight, held.record, held.finalizer, signed=voiceless):
         return _complaining(held, said)
     return unknown(held, alive)
 
@@ -132,8 +163,8 @@ def _traces(held: Held) -> Iterator[Evidence]:
             f"{words.placed(spare.role.ref)} allows updating {words.plural(held.record.kind)}, and is bound to nobody."
         )
         yield Evidence(said, None, show(spare.role.ref), spare.role.ref)
-    if (lease := _loose_lease(held.sight, held.finalizer)) and not lease.current(held.sight.now):
-        said = f"Lease `{lease.ref.path}` is named after the finalizer, and is no longer renewed."
+    if (lease := _lease_for(held)) and not lease.current(held.sight.now):
+        said = f"{_tie(held, lease)}, and is no longer renewed."
         yield Evidence(said, lease.renewed, show(lease.ref), lease.ref)
 
 
@@ -156,9 +187,7 @@ def _complaining(held: Held, said: list[Evidence]) -> Hold:
 def unknown(held: Held, alive: list[Evidence]) -> Hold:
     sight, record, rivals = held.sight, held.record, held.attribution.rivals
     entry = sight.catalog.lookup(held.finalizer, record.key)
-    blind = [
-        name for name, seen in (("workloads", sees_workloads(sight)), ("RBAC", rights.sees_rbac(sight))) if not seen
-    ]
+    blind = _blind_to(sight)
     if held.attribution.candidate and not sight.sees(kinds.POD):
         blind.append("pods")
     evidence, refused = list(alive), f"{MAY_BE_RUNNING}: {alive[0].text}" if alive else None

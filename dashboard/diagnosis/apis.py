@@ -97,6 +97,11 @@ def _converter(sight: Sight, kind: Kind) -> tuple[Json, Backend] | None:
     )
 
 
+def unconvertible(reported: Sequence[Evidence]) -> set[Kind]:
+    named = (re.findall(r"conversion webhook for ([^/ ]+)/\w+, Kind=(\w+) failed", it.text) for it in reported)
+    return {Kind(group, kind) for found in named for group, kind in found}
+
+
 def conversion_failing(sight: Sight, record: Record, kind: Kind, reported: Sequence[Evidence] = ()) -> Iterator[Note]:
     """`record` is an object of the kind, or a namespace or CRD that waits for some."""
     if not (converter := _converter(sight, kind)):

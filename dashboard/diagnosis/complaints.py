@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import datetime, timedelta
 
 import msgspec
 
-from dashboard.diagnosis import objects
+from dashboard.diagnosis import likeness, objects
 from dashboard.diagnosis.kubectl import events, show
 from dashboard.diagnosis.sight import Sight, remembered
 from dashboard.diagnosis.types import Evidence
@@ -21,13 +21,20 @@ MOST = 3
 SKEW = timedelta(seconds=1)
 
 _NODE_AGENTS = ("kubelet", "default-scheduler")
+# They remark on other people's objects, whoever finalizes them.
+_ONLOOKERS = re.compile(r"kyverno|gatekeeper|garbage-collector|horizontal-pod-autoscaler|endpoint(-slice)?-controller")
+# False is how these are when all is well.
+_NEUTRAL = re.compile(r"progress|reconciling|paused|suspended|upgrad|scaling|rolling|updating|deleting", re.I)
 _BAD_WHEN_TRUE = re.compile(r"error|fail|degraded|stalled|blocked|stuck|terminal", re.I)
 _FAILURE = re.compile(
     r"error|fail|denied|cannot|can't|could not|unable|refus|forbid|blocked|not empty|timed? ?out", re.I
 )
 _DELETION = re.compile(r"delet|finaliz|clean ?up|destroy|teardown|deprovision|uninstall|detach", re.I)
 _PROGRESS = re.compile(r"(deleting|terminating|finalizing|deleted|deletion(inprogress|requested)?)?", re.I)
-_STATUS_FIELDS = (("error", "message"), ("detachError", "message"), ("failureMessage",), ("errorMessage",), ("error",))
+_STATUS_FIELDS = (
+    *((name, "message") for name in ("error", "detachError", "lastError")),
+    *((name,) for name in ("failureMessage", "errorMessage", "error", "lastError")),
+)
 
 
 @remembered
@@ -40,7 +47,8 @@ def _warnings(sight: Sight, namespace: str | None) -> dict[str, list[Json]] | No
         return None
     by_object: dict[str, list[Json]] = {}
     for event in found:
-        by_object.setdefault(objects.text(event, "involvedObject", "uid"), []).append(event)
+        uid, kind, name = (objects.text(event, "involvedObject", key) for key in ("uid", "kind", "name"))
+        by_object.setdefault(uid or f"{kind}/{name}", []).append(event)
     return by_object
 
 
@@ -49,14 +57,34 @@ def _last_seen(event: Json) -> datetime | None:
     return next(filter(None, (objects.moment(event, *path) for path in paths)), None)
 
 
-def warnings(sight: Sight, record: Record, from_nodes: bool = False) -> list[Evidence] | None:
+def _source(event: Json) -> str:
+    return objects.text(event, "source", "component") or objects.text(event, "reportingComponent")
+
+
+def _signed_for(event: Json, record: Record, finalizer: str) -> int:
+    """How well its author matches the finalizer's."""
+    manager, source = record.managers.get(finalizer), _source(event)
+    same = manager is not None and manager in (source, *objects.writers(event))
+    return 2 * same + bool(likeness.tokens(source) & likeness.tokens(finalizer))
+
+
+def _concerns(event: Json, record: Record, finalizer: str, signed: bool) -> bool:
+    if (onlooker := _ONLOOKERS.search(_source(event))) and onlooker[0] not in finalizer:
+        return False
+    mine = _signed_for(event, record, finalizer)
+    theirs = max((_signed_for(event, record, it) for it in record.finalizers if it != finalizer), default=0)
+    return mine > theirs if signed else mine >= theirs
+
+
+def warnings(
+    sight: Sight, record: Record, from_nodes: bool = False, wanted: Callable[[Json], bool] | None = None
+) -> list[Evidence] | None:
     """The latest first. None if events cannot be read."""
     if (by_object := _warnings(sight, record.namespace)) is None:
         return None
     found: dict[str, tuple[datetime, str]] = {}
-    for event in by_object.get(record.uid, ()):
-        source = objects.text(event, "source", "component") or objects.text(event, "reportingComponent")
-        when = _last_seen(event)
+    for event in filter(wanted, (*by_object.get(record.uid, ()), *by_object.get(f"{record.kind}/{record.name}", ()))):
+        source, when = _source(event), _last_seen(event)
         if when and when + SKEW >= (record.requested or record.created) and (source in _NODE_AGENTS) == from_nodes:
             reason = objects.text(event, "reason")
             said = (when, objects.quote(reason, objects.text(event, "message")))
@@ -70,7 +98,9 @@ def _in_status(record: Record, whole: Json) -> Iterator[Evidence]:
         name, status, reason, message = (objects.text(condition, k) for k in ("type", "status", "reason", "message"))
         said = objects.quote(reason, message)
         if _BAD_WHEN_TRUE.search(name):
-            bad = status == "True"
+            bad = status in ("True", "")  # Argo CD's conditions have no status
+        elif _NEUTRAL.search(name) or status == "Unknown":
+            bad = bool(_FAILURE.search(said))
         else:
             bad = status == "False" and bool(_FAILURE.search(said) or (message and not _PROGRESS.fullmatch(reason)))
         changed = objects.moment(condition, "lastTransitionTime")
@@ -111,9 +141,12 @@ def whole_if_telling(sight: Sight, record: Record) -> Json:
     return whole or {}
 
 
-def complaints(sight: Sight, record: Record) -> list[Evidence]:
-    if (warned := warnings(sight, record)) is None:
+def complaints(sight: Sight, record: Record, finalizer: str, signed: bool = False) -> list[Evidence]:
+    """Those that may be this finalizer's controller's; if `signed`, only those that are known to be."""
+    if (warned := warnings(sight, record, wanted=lambda it: _concerns(it, record, finalizer, signed))) is None:
         sight.doubt("What controllers say in events: Limbo may not read them.")
+    if signed:
+        return warned or []
     # These kinds' conditions are Kubernetes' own account of them, and not a finalizer's controller's.
     own_status = record.key in (kinds.POD, kinds.NODE, kinds.NAMESPACE, kinds.CRD, *kinds.WORKLOADS)
     whole = whole_if_telling(sight, record)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from dashboard.diagnosis import absent, objects, remedies, words
-from dashboard.diagnosis.attribution import Attribution, Question, attribute
+from dashboard.diagnosis import absent, objects, remedies, rights, words
+from dashboard.diagnosis.attribution import Attribution, attribute
 from dashboard.diagnosis.candidates import Candidate
+from dashboard.diagnosis.clues import Question
 from dashboard.diagnosis.complaints import complaints, whole_if_telling
 from dashboard.diagnosis.deadlock import doomed_by, shared_deletion
 from dashboard.diagnosis.health import Health, health, may_update
@@ -23,7 +24,20 @@ RUNNING = "Its controller is running, and may be in the middle of its cleanup."
 
 
 def attribution_of(sight: Sight, record: Record, finalizer: str) -> Attribution:
-    return attribute(sight, Question(record.key, finalizer, record.managers.get(finalizer, ""), record.ref.scope))
+    manager, driver = record.managers.get(finalizer, ""), _driver(sight, record, finalizer)
+    return attribute(sight, Question(record.key, finalizer, manager, record.ref.scope, driver))
+
+
+def _driver(sight: Sight, record: Record, finalizer: str) -> str:
+    """The CSI driver whose sidecar removes this finalizer."""
+    domain, _, name = finalizer.partition("/")
+    if domain == "external-attacher":
+        return name
+    if record.key == kinds.VOLUME and domain.startswith("external-provisioner."):
+        return objects.text(sight.whole(record), "spec", "csi", "driver")
+    if record.kind == "VolumeSnapshotContent" and domain == "snapshot.storage.kubernetes.io":
+        return objects.text(sight.whole(record), "spec", "driver")
+    return ""
 
 
 def held_by_controller(sight: Sight, record: Record, finalizer: str, in_spec: bool = False) -> Iterator[Note]:
@@ -38,8 +52,10 @@ def controller_of(sight: Sight, record: Record, finalizer: str, in_spec: bool = 
 
 
 def _rights(held: Held, candidate: Candidate) -> tuple[bool | None, Evidence | None]:
-    subresource = "finalize" if held.in_spec else ""
-    return may_update(held.sight, candidate.account, held.record.key, held.record.ref.scope, subresource)
+    record, subresource = held.record, "finalize" if held.in_spec else ""
+    # Asking by name costs a request for each object, so only where a rule singles this one out.
+    name = record.name if record.name in rights.granted_by_name(held.sight, candidate.account) else None
+    return may_update(held.sight, candidate.account, record.key, record.ref.scope, subresource, name)
 
 
 def _controller(held: Held) -> Controller:
@@ -101,7 +117,8 @@ def _self_deadlock(held: Held) -> Hold | None:
         "finalizes first, and the controller only after that has gone.",
         [on("wait", held.record.ref, "--for=delete", "--timeout=10m")],
     )
-    return Hold(cause, (elsewhere,), held.removal())
+    paused = _paused(held)
+    return Hold(cause, (elsewhere,), paused.removal if paused else held.removal())
 
 
 def _paused(held: Held) -> Hold | None:
@@ -140,7 +157,7 @@ def _paused(held: Held) -> Hold | None:
 def _by_health(held: Held) -> Hold:
     candidate = held.attribution.candidate
     if not candidate or not candidate.workload:
-        return absent.untraced(held)
+        return absent.untraced(held, voiceless=_another_is_running(held))
     if candidate.gone:
         alive = absent.signs_of_life(held)
         return absent.gone(held) if absent.can_prove_gone(held) and not alive else absent.unknown(held, alive)
@@ -152,9 +169,19 @@ def _by_health(held: Held) -> Hold:
     allowed, asked = _rights(held, candidate)
     if allowed is False and asked:
         return _forbidden(held, candidate, state, asked)
-    if said := complaints(held.sight, held.record):
+    if said := complaints(held.sight, held.record, held.finalizer):
         return _failing(held, candidate.workload, state, said)
     return _silent(held, candidate.workload, state, asked)
+
+
+def _another_is_running(held: Held) -> bool:
+    """Then what is said about the object is that one's word, and no sign of a controller that cannot be found."""
+    entries = {name: held.sight.catalog.lookup(name, held.record.key) for name in held.record.finalizers}
+    others = (
+        name for name, it in entries.items() if name != held.finalizer and not (it and it.runs == "control-plane")
+    )
+    found = (attribution_of(held.sight, held.record, name).candidate for name in others)
+    return any(it and not it.gone and health(held.sight, it).ready for it in found)
 
 
 def _unseen(held: Held, workload: Record) -> Hold:
@@ -186,15 +213,17 @@ def _down(held: Held, workload: Record, state: Health) -> Hold:
     )
     if idle:
         scaled = held.sight.cluster.last_scaled(workload.uid)
-        return Hold(cause, (remedies.scale_up(cause, workload, (scaled and scaled[1]) or 1),), held.removal())
+        return Hold(cause, (remedies.scale_up(cause, workload, (scaled and scaled[1]) or 1),), absent.removal(held))
     advice = remedies.manual(
         cause,
         f"Get `{workload.name}` running",
         "Once a pod is ready it finishes every deletion that waits for it. If a new version broke it, roll that back.",
         [*dict.fromkeys(it.command for it in reversed(state.evidence)), on("rollout history", workload.ref)],
     )
-    starting = None if state.trouble else f"{absent.MAY_BE_RUNNING}: nothing stops its pods from starting."
-    return Hold(cause, (advice,), held.removal(starting, overridable=True))
+    removal = absent.removal(held)
+    if not state.trouble and not removal.refused:
+        removal = held.removal(f"{absent.MAY_BE_RUNNING}: nothing stops its pods from starting.", overridable=True)
+    return Hold(cause, (advice,), removal)
 
 
 def _forbidden(held: Held, candidate: Candidate, state: Health, asked: Evidence) -> Hold:

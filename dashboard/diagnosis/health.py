@@ -16,6 +16,7 @@ from watcher import kinds
 from watcher.records import Access, Json, Kind, Record, Workload
 
 _STARTING = ("", "ContainerCreating", "PodInitializing")
+_ROLLOUT = (("replicas", "updatedReplicas"), ("currentNumberScheduled", "updatedNumberScheduled"))
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,9 +38,18 @@ def _pods(sight: Sight, workload: Record, spec: Workload) -> list[Json] | None:
     found = sight.details(kinds.POD, workload.namespace, labels=selector)
     if found is None:
         return None
-    # Labels can be shared, say by a Job; a workload's own pods are also named after it. Long names are cut short.
-    mine = (pod for pod in found if pod["metadata"]["name"].startswith(f"{workload.name}-"[:47]))
-    return sorted(mine, key=lambda pod: pod["metadata"]["name"])
+    return sorted((pod for pod in found if is_pod_of(pod, workload)), key=lambda pod: pod["metadata"]["name"])
+
+
+def is_pod_of(pod: Json, workload: Record) -> bool:
+    """Labels can be shared, and `a-webhook`'s pods are named like `a`'s. Long names are cut short."""
+    owner = next((it for it in objects.items(pod, "metadata", "ownerReferences") if it.get("controller")), None)
+    if owner is None:
+        return objects.text(pod, "metadata", "name").startswith(f"{workload.name}-"[:47])
+    kind, name = objects.text(owner, "kind"), objects.text(owner, "name")
+    if kind == "ReplicaSet":
+        kind, name = "Deployment", name.rpartition("-")[0]
+    return (kind, name) == (workload.kind, workload.name)
 
 
 @remembered
@@ -54,7 +64,7 @@ def health(sight: Sight, candidate: Candidate) -> Health:
     ready = [pod for pod in pods or () if is_ready(pod)]
     # Its own count covers pods of an older template, whose labels differ; but it lags behind the pods themselves.
     counted = objects.dig(whole, "status", "readyReplicas") or objects.dig(whole, "status", "numberReady") or 0
-    rolling = objects.dig(whole, "status", "replicas") != objects.dig(whole, "status", "updatedReplicas")
+    rolling = any(objects.dig(whole, "status", total) != objects.dig(whole, "status", new) for total, new in _ROLLOUT)
     if ready or (counted and replicas != 0 and (pods is None or rolling)):
         times = (objects.moment(objects.condition(pod, "Ready"), "lastTransitionTime") for pod in ready)
         said = f"{words.placed(workload.ref)} has {words.counted(len(ready) or counted, 'ready pod')}."
@@ -118,7 +128,7 @@ def _workload_troubles(workload: Record, whole: Json | None) -> Iterator[tuple[s
 
 @remembered
 def may_update(
-    sight: Sight, account: rights.Account, kind: Kind, namespace: str | None, subresource: str
+    sight: Sight, account: rights.Account, kind: Kind, namespace: str | None, subresource: str, name: str | None = None
 ) -> tuple[bool | None, Evidence | None]:
     who = "/".join(account)
     if sight.absent(kinds.SERVICE_ACCOUNT, *account):
@@ -127,7 +137,7 @@ def may_update(
     if not (resource := sight.resource(kind)):
         return None, None
     asked = (
-        sight.allowed(Access(*account, verb, kind.group, resource.plural, namespace, None, subresource))
+        sight.allowed(Access(*account, verb, kind.group, resource.plural, namespace, name, subresource))
         for verb in ("update", "patch")
     )
     answer = next(asked)
@@ -144,7 +154,7 @@ def may_update(
     theirs = [it for it, _ in rights.grants_on(sight, kind.group, plural, rights.UPDATE) if it.account == account]
     if any(not grant.lost and grant.covers(namespace) for grant in theirs):
         return True, Evidence(f"RBAC lets `{who}` {what}.", None, command)
-    if rights.sees_rbac(sight):
+    if not name and rights.sees_rbac(sight):
         return False, Evidence(f"No binding lets `{who}` {what}. Limbo may not ask the API server.", None, command)
     sight.doubt(f"Whether `{who}` may still {what}: Limbo may neither ask the API server nor read RBAC.")
     return None, None

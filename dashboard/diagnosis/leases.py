@@ -17,13 +17,15 @@ class Lease:
     holder: str
     renewed: datetime
     duration: timedelta
+    writers: frozenset[str] = frozenset()  # its field managers
 
     @classmethod
     def of(cls, obj: Json) -> Lease | None:
         renewed = objects.moment(obj, "spec", "renewTime")
         seconds = objects.dig(obj, "spec", "leaseDurationSeconds") or 15
         holder = objects.text(obj, "spec", "holderIdentity")
-        return renewed and cls(objects.ref_of(obj, kinds.LEASE), holder, renewed, timedelta(seconds=seconds))
+        ref = objects.ref_of(obj, kinds.LEASE)
+        return renewed and cls(ref, holder, renewed, timedelta(seconds=seconds), objects.writers(obj))
 
     def current(self, now: datetime) -> bool:
         return bool(self.holder) and now < self.renewed + self.duration
@@ -50,5 +52,9 @@ def _by_namespace(sight: Sight) -> dict[str | None, list[Lease]]:
     return found
 
 
+def leases_in(sight: Sight, namespace: str | None) -> list[Lease]:
+    return _by_namespace(sight).get(namespace, [])
+
+
 def leases_of(sight: Sight, namespace: str | None, workload: str) -> list[Lease]:
-    return [lease for lease in _by_namespace(sight).get(namespace, ()) if lease.held_by(namespace, workload)]
+    return [lease for lease in leases_in(sight, namespace) if lease.held_by(namespace, workload)]

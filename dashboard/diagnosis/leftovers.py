@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -157,7 +158,7 @@ def _missed_finalizer(sight: Sight, lost: Gone) -> list[str]:
     others = [set(it.finalizers) for it in sight.records(kind)]
     others += [{*it.held, *it.record.finalizers} for it in sight.gone(kind) if it.record.uid != lost.record.uid]
     finalized = [held for held in others if held]
-    usual = {name for held in finalized for name in held if 2 * sum(name in it for it in finalized) > len(finalized)}
+    usual = {name for name, n in Counter(name for held in finalized for name in held).items() if 2 * n > len(finalized)}
     return (
         sorted(usual - {*lost.held, *lost.record.finalizers, "foregroundDeletion", "orphan"}) if lost.witnessed else []
     )
@@ -221,7 +222,9 @@ def _leaked_by_helm(sight: Sight, record: Record) -> Leftover | None:
     release, namespace = record.annotations[HELM_RELEASE], record.annotations.get(HELM_NAMESPACE, "")
     # Helm leaves CRDs behind by design.
     lost = _uninstalled(sight, namespace, release) if namespace and record.key != kinds.CRD else None
-    if not lost or record.created > lost.at:
+    # Deleting the release's records, and nothing else, is how a release is handed over to GitOps.
+    adopted = remedies.reverted_by(record) == "Argo CD" or "kustomize.toolkit.fluxcd.io/name" in record.labels
+    if not lost or record.created > lost.at or adopted:
         return None
     cause = Cause(
         code=Code.LEAKED,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from functools import lru_cache
 
 # Words that unrelated operators share.
@@ -19,7 +20,7 @@ _COMMON = frozenset(
 _FRAMEWORKS = re.compile(
     r"go-http-client|openapi-generator|swagger-codegen|kopf|fabric8|okhttp|vertx|python|unknown", re.I
 )
-_DEPLOY_TOOLS = re.compile(r"kubectl|helm$|kapp$|terraform|pulumi|k9s|argocd-controller$|kustomize-controller$", re.I)
+_DEPLOY_TOOLS = re.compile(r"kubectl|helm$|kapp$|terraform|pulumi|k9s|(argocd|kustomize|helm)-controller$", re.I)
 _BUILT_IN_GROUPS = frozenset(("", "apps", "batch", "autoscaling", "policy"))
 _BUILT_IN_PREFIXES = frozenset(
     """admissionregistration apiextensions apiregistration certificates coordination discovery events
@@ -52,6 +53,24 @@ def manager_tokens(manager: str) -> frozenset[str]:
     return frozenset() if _FRAMEWORKS.match(manager) or is_deploy_tool(manager) else tokens(manager)
 
 
+def names_one_program(manager: str) -> bool:
+    """Unlike `manager` or `kopf`. Two common words, as in `platform-operator`, are a name too."""
+    compound = "-" in manager and not manager.endswith("controller-manager")
+    return bool(manager_tokens(manager)) or (
+        compound and not _FRAMEWORKS.match(manager) and not is_deploy_tool(manager)
+    )
+
+
+def driver_tokens(driver: str) -> frozenset[str]:
+    return tokens(driver) - {"csi", "storage", "driver"}
+
+
+def may_be_driver(driver: str, names: Iterable[str]) -> bool:
+    """A driver's first telling word is its own: `ebs` in `ebs.csi.aws.com`. The rest is its vendor's."""
+    first = next((word for word in re.split(r"[^a-z0-9]+", driver.lower()) if driver_tokens(word)), "")
+    return any(first in name for name in names)
+
+
 def built_in(group: str) -> bool:
     return group in _BUILT_IN_GROUPS or (group.endswith(".k8s.io") and group[:-7] in _BUILT_IN_PREFIXES)
 
@@ -63,3 +82,7 @@ def sounds_like_a_controller(name: str) -> bool:
 def sounds_like_a_sidekick(name: str) -> bool:
     """An operator's other workloads, which often share its account."""
     return bool(re.search(r"(^|-)(webhooks?|ui|dashboard|server|metrics|exporter|proxy|cainjector)($|-)", name))
+
+
+def is_surely_a_sidekick(name: str) -> bool:
+    return bool(re.search(r"(^|-)(webhooks?|ui|exporter|cainjector)(-server)?$", name))

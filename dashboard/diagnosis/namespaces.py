@@ -65,7 +65,7 @@ def _emptying(sight: Sight, namespace: Record, reported: list[Evidence]) -> Iter
     failing = {
         kind for kind, it in sight.resources().items() if it.namespaced and not sight.cluster.sees(kind, namespace.name)
     }
-    for kind in sorted({it.key for it in spared} | failing):
+    for kind in sorted({it.key for it in spared} | failing | apis.unconvertible(reported)):
         notes += apis.conversion_failing(sight, namespace, kind, reported)
     if notes:
         yield from notes
@@ -81,6 +81,9 @@ def _emptying(sight: Sight, namespace: Record, reported: list[Evidence]) -> Iter
     ruled_out = Evidence("Ruled out: deleting contents, unavailable APIs, and webhooks or policies known to refuse.")
     # The namespace controller can read what Limbo cannot: where it reports nothing, no blind spot hides a blocker.
     hidden = sight.hidden(namespace.name)
+    if hidden:
+        sight.doubt(f"Objects of {words.coded(hidden, 8)}, which Limbo cannot read.")
+        puzzle = puzzle if spared else "nothing that Limbo can read is left in it"
     told = any(name.partition("/")[0] in it.text or "." not in name for name in hidden for it in reported)
     yield from control_plane.left_to_kubernetes(
         sight, namespace, KUBERNETES, puzzle, *reported, *names, ruled_out, hidden=hidden if told else ()

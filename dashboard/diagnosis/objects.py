@@ -56,6 +56,10 @@ def labels_of(obj: Json) -> Mapping[str, str]:
     return dig(obj, "metadata", "labels") or {}
 
 
+def writers(obj: Json) -> frozenset[str]:
+    return frozenset(filter(None, (text(it, "manager") for it in items(obj, "metadata", "managedFields"))))
+
+
 def has_labels(labels: Mapping[str, str], wanted: Mapping[str, str]) -> bool:
     return wanted.items() <= labels.items()
 

@@ -7,7 +7,8 @@ from datetime import timedelta
 
 from dashboard.config.durations import say_duration
 from dashboard.diagnosis import admission, apis, control_plane, remedies, words
-from dashboard.diagnosis.attribution import Question, attribute
+from dashboard.diagnosis.attribution import attribute
+from dashboard.diagnosis.clues import Question
 from dashboard.diagnosis.deadlock import FOREGROUND
 from dashboard.diagnosis.kubectl import kind_word, kubectl, on
 from dashboard.diagnosis.namespaces import refused_deletes
@@ -45,10 +46,12 @@ def foreground_waits(sight: Sight, owner: Record) -> Iterator[Note]:
         yield from control_plane.manager_down(sight, owner, FOREGROUND)
         return
     rest = words.counted(len(spared), "dependent")
-    puzzle = f"nothing refuses the deletion of its {rest}" if spared else "no dependent blocks it"
+    hidden = sight.hidden(owner.namespace)
+    none = "no dependent that Limbo can read blocks it" if hidden else "no dependent blocks it"
+    puzzle = f"nothing refuses the deletion of its {rest}" if spared else none
     yield from (Edge(owner.ref, it.ref, "owns", len(spared)) for it in spared[:1])
     yield from control_plane.left_to_kubernetes(sight, owner, FOREGROUND, puzzle)
-    if hidden := sight.hidden(owner.namespace):
+    if hidden:
         sight.doubt(f"Dependents among {words.coded(hidden, 8)}, which Limbo cannot read.")
 
 

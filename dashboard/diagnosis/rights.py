@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from enum import IntEnum
 
+from dashboard.diagnosis.likeness import built_in
 from dashboard.diagnosis.sight import Sight, remembered
 from watcher import kinds
-from watcher.records import Binding, Kind, Record, Role, Rule
+from watcher.records import Binding, Kind, Record, Role, Rule, Subject, Workload
 
 Account = tuple[str, str]  # namespace, name
 RoleKey = tuple[str, str | None, str]
@@ -73,6 +75,27 @@ def _for_people(role: Record) -> bool:
     return scaffolded or aggregated or role.labels.get("kubernetes.io/bootstrapping") == "rbac-defaults"
 
 
+def is_for_users(grant: Grant) -> bool:
+    """Operators aggregate their kinds into `edit` and `admin`, which any pipeline's account may be bound to."""
+    name = grant.role.name
+    scaffolded = name.endswith(("-editor-role", "-admin-role")) and not (
+        grant.account and name.removesuffix("-role") == grant.account[1]
+    )
+    return name in ("admin", "edit", "view") or scaffolded
+
+
+def _accounts(sight: Sight, subject: Subject, binding: Record) -> Iterator[Account]:
+    if subject.kind == "ServiceAccount":
+        yield subject.namespace or binding.namespace or "", subject.name
+        return
+    match subject.name.split(":"):
+        case ["system", "serviceaccount", namespace, name]:
+            yield namespace, name
+        case ["system", "serviceaccounts", namespace]:
+            specs = (it.detail for kind in kinds.WORKLOADS for it in sight.records(kind, namespace=namespace))
+            yield from sorted({(namespace, it.account or "default") for it in specs if isinstance(it, Workload)})
+
+
 @remembered
 def grants(sight: Sight) -> list[Grant]:
     roles = {(it.kind, it.namespace, it.name): (it, lost) for it, lost in _with_history(sight, kinds.ROLES)}
@@ -89,11 +112,7 @@ def grants(sight: Sight) -> list[Grant]:
         role, deleted_at = roles[key]
         lost = min(filter(None, (unbound_at, deleted_at)), default=None)
         for subject in link.subjects:
-            if subject.kind == "ServiceAccount":
-                found.append(Grant((subject.namespace or binding.namespace or "", subject.name), role, binding, lost))
-            elif subject.name.startswith("system:serviceaccount:") and subject.name.count(":") == 3:
-                namespace, name = subject.name.split(":")[2:]
-                found.append(Grant((namespace, name), role, binding, lost))
+            found += [Grant(account, role, binding, lost) for account in _accounts(sight, subject, binding)]
     if all(sight.sees(kind) for kind in kinds.BINDINGS):
         spare = (role for key, (role, lost) in roles.items() if key not in bound and not lost)
         found += [Grant(None, role) for role in spare if not _for_people(role)]
@@ -110,10 +129,37 @@ def accounts_by_group(sight: Sight) -> dict[str, set[Account]]:
     """The accounts whose rules name each API group."""
     found = defaultdict(set)
     for grant in grants(sight):
-        if grant.account:
+        if grant.account and not is_for_users(grant):
             for group in {group for rule in grant.rules if {"*", *UPDATE} & set(rule.verbs) for group in rule.groups}:
                 found[group].add(grant.account)
     return dict(found)
+
+
+@remembered
+def _groups_run(sight: Sight) -> dict[Account, set[str]]:
+    """Only a kind's own controller writes its status or its finalizers."""
+    found: dict[Account, set[str]] = defaultdict(set)
+    for grant in grants(sight):
+        if not grant.account or is_for_users(grant):
+            continue
+        for rule in grant.rules:
+            owns = any(it == "*" or it.endswith(("/status", "/finalizers")) for it in rule.resources)
+            if owns and {"*", *UPDATE} & set(rule.verbs):
+                found[grant.account] |= {it for it in rule.groups if it != "*" and not built_in(it)}
+    return dict(found)
+
+
+def runs_other_groups(sight: Sight, account: Account, group: str) -> bool:
+    """It is plainly the operator of some custom kinds, and of none in this group."""
+    theirs = _groups_run(sight).get(account, set())
+    return bool(theirs) and group not in theirs
+
+
+@remembered
+def granted_by_name(sight: Sight, account: Account) -> frozenset[str]:
+    """The names that its rules single out."""
+    rules = (rule for grant in grants(sight) if grant.account == account for rule in grant.rules)
+    return frozenset(name for rule in rules for name in rule.names)
 
 
 def sees_rbac(sight: Sight) -> bool:

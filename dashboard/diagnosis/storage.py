@@ -1,4 +1,4 @@
-"""Protection finalizers on claims, volumes and snapshots, and who they are protecting."""
+"""Protection finalizers on claims, volumes, snapshots and classes, and who they are protecting."""
 
 from __future__ import annotations
 
@@ -16,6 +16,8 @@ from watcher.records import Json, Kind, Record
 
 SNAPSHOT = Kind("snapshot.storage.k8s.io", "VolumeSnapshot")
 SNAPSHOT_CONTENT = Kind("snapshot.storage.k8s.io", "VolumeSnapshotContent")
+GATEWAY, GATEWAY_CLASS = (Kind("gateway.networking.k8s.io", kind) for kind in ("Gateway", "GatewayClass"))
+ATTRIBUTES_CLASS = Kind("storage.k8s.io", "VolumeAttributesClass")
 # A shared claim can have hundreds of pods. Naming a few is enough to act on.
 MOST_USERS = 3
 
@@ -74,6 +76,10 @@ def _attaches(attachment: Json, volume: Record) -> bool:
     return objects.text(attachment, "spec", "source", "persistentVolumeName") == volume.name
 
 
+def _of_class(field: str) -> Callable[[Json, Record], bool]:
+    return lambda obj, record: objects.text(obj, "spec", field) == record.name
+
+
 def _is_being_taken_of(snapshot: Json, claim: Record) -> bool:
     source = objects.text(snapshot, "spec", "source", "persistentVolumeClaimName")
     return source == claim.name and not objects.dig(snapshot, "status", "readyToUse")
@@ -103,6 +109,12 @@ _ATTACHED = Use(kinds.ATTACHMENT, "attached by", "attached to a node by", _where
 _SNAPSHOTS = "snapshot.storage.kubernetes.io"
 _USES: dict[tuple[Kind, str], Use] = {
     (kinds.CLAIM, "kubernetes.io/pvc-protection"): Use(kinds.POD, "used by", "mounted by", _pods),
+    (ATTRIBUTES_CLASS, "kubernetes.io/vac-protection"): Use(
+        kinds.CLAIM, "used by", "named by", _where(kinds.CLAIM, _of_class("volumeAttributesClassName"))
+    ),
+    (GATEWAY_CLASS, "gateway-exists-finalizer.gateway.networking.k8s.io"): Use(
+        GATEWAY, "used by", "named by", _where(GATEWAY, _of_class("gatewayClassName"))
+    ),
     (kinds.CLAIM, "provisioner.storage.kubernetes.io/cloning-protection"): _COPIED,
     (kinds.CLAIM, f"{_SNAPSHOTS}/pvc-as-source-protection"): Use(
         SNAPSHOT, "used by", "being copied into", _where(SNAPSHOT, _is_being_taken_of)
@@ -172,6 +184,7 @@ def _in_use(record: Record, finalizer: str, use: Use, obj: Json, users: int) -> 
     if users > MOST_USERS:
         evidence.append(Evidence(f"{words.counted(users, use.kind.kind)} use it in all."))
     owner = next((it for it in objects.items(obj, "metadata", "ownerReferences") if it.get("controller")), None)
+    data = record.key not in (GATEWAY_CLASS, ATTRIBUTES_CLASS)
     finished = phase in ("Succeeded", "Failed")
     cause = Cause(
         code=Code.IN_USE,
@@ -181,15 +194,13 @@ def _in_use(record: Record, finalizer: str, use: Use, obj: Json, users: int) -> 
         confidence=Confidence.CERTAIN,
         summary=f"{words.named(record.ref)} is still {use.verb} {words.named(user)}"
         + (", which has finished but was never deleted." if finished else ". The protection is doing its job."),
-        reason=f"{words.placed(user)} still uses the storage",
-        advice="Remove what uses it, if the data should really go. Never remove the finalizer.",
+        reason=f"{words.placed(user)} still uses {'the storage' if data else 'the class'}",
+        advice=f"Remove what uses it, if {'the data' if data else 'it'} should really go. Never remove the finalizer.",
         incident=incident(Code.IN_USE, user),
         evidence=tuple(evidence),
     )
-    effect = (
-        "The deletion cannot be called off: as soon as nothing uses it, it goes, and its data may go with it. "
-        "Copy out first what you need."
-    )
+    effect = "The deletion cannot be called off: as soon as nothing uses it, it goes"
+    effect += ", and its data may go with it. Copy out first what you need." if data else "."
     if owner:
         effect += f" {words.named(user)} belongs to {owner.get('kind')} `{owner.get('name')}`, which may replace it."
     advice = remedies.manual(
@@ -198,4 +209,5 @@ def _in_use(record: Record, finalizer: str, use: Use, obj: Json, users: int) -> 
         effect,
         [on("describe", user), on("delete", user, "--dry-run=server")],
     )
-    return Hold(cause, (advice,), Removal(finalizer, refused=f"It protects data that {words.named(user)} is using."))
+    refused = f"It protects {'data' if data else 'a class'} that {words.named(user)} is using."
+    return Hold(cause, (advice,), Removal(finalizer, refused=refused))

@@ -68,12 +68,13 @@ class FakeCluster:
             kind.group, "v1", kind.kind, f"{kind.kind.lower()}s", namespaced, verbs, (), other_versions
         )
 
-    def add(self, kind, name, namespace=None, *, spec=None, status=None, top=None, **fields):
+    def add(self, kind, name, namespace=None, *, spec=None, status=None, top=None, more_meta=None, **fields):
         if namespace and not self.records(kinds.NAMESPACE, name=namespace):
             self.add(kinds.NAMESPACE, namespace, spec={"finalizers": ["kubernetes"]})
         api_version, uid = f"{kind.group}/v1".lstrip("/"), f"uid-{next(self._uids)}"
         record = Record(uid, api_version, kind.kind, name, fields.pop("created", ago(days=1)), namespace, **fields)
         meta = {"name": name, "namespace": namespace, "uid": uid, "labels": record.labels}
+        meta |= more_meta or {}
         self.whole[uid] = (kind, {"metadata": meta, "spec": spec or {}, "status": status or {}, **(top or {})})
         return record if kind in kinds.UNFOLLOWED else self.put(record)
 
@@ -103,7 +104,7 @@ class FakeCluster:
         if not self.records(kinds.SERVICE_ACCOUNT, namespace=home, name=account):
             self.add(kinds.SERVICE_ACCOUNT, account, home)
             rule = rule or Rule((BUCKET.group,), ("buckets",), ("update", "watch"))
-            self.add(kinds.CLUSTER_ROLE, account, detail=Role((rule,)))
+            self.add(kinds.CLUSTER_ROLE, account, detail=Role(rule if isinstance(rule, tuple) else (rule,)))
             binding = Binding("ClusterRole", account, (Subject("ServiceAccount", account, home),))
             self.add(kinds.CLUSTER_ROLE_BINDING, account, detail=binding)
         if ready and replicas:

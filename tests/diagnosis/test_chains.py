@@ -6,7 +6,7 @@ import pytest
 
 from tests.diagnosis.fake import BUCKET, NOW, ago, owner_link
 from watcher import kinds
-from watcher.records import KAPP_APP, KAPP_IDENTITY, BlindSpot, Kind, Owner, Workload
+from watcher.records import HELM_NAMESPACE, HELM_RELEASE, KAPP_APP, KAPP_IDENTITY, BlindSpot, Kind, Owner, Workload
 
 FOREGROUND = {"finalizers": ("foregroundDeletion",), "deletion": ago(hours=1)}
 GHOST = Owner("ghosts.example.com/v1", "Ghost", "boo", "uid-ghost")
@@ -197,3 +197,38 @@ def test_deleting_a_leftover_is_high_risk_if_it_may_take_data_along(cluster, kin
         cluster.add(kinds.SECRET, "s", "shop", owners=(owner_link(child),))
     cluster.hidden = hidden
     assert cluster.diagnose(child).remedies[0].risk == risk
+
+
+def test_a_namespace_or_an_owner_is_not_called_empty_while_a_kind_is_hidden(cluster):
+    space = cluster.delete(cluster.add(kinds.NAMESPACE, "empty", spec={"finalizers": ["kubernetes"]}))
+    owner = cluster.add(kinds.CONFIG_MAP, "owner", "shop", **FOREGROUND)
+    cluster.hidden = {BUCKET}
+    for found in map(cluster.diagnose, (space, owner)):
+        assert "that Limbo can read" in found.summary
+        assert any("buckets" in doubt for doubt in found.unchecked)
+
+
+def test_a_conversion_that_the_namespace_reports_is_a_cause_although_none_of_the_kind_is_seen(cluster):
+    cluster.serve(BUCKET, other_versions=("v2",))
+    hook = {"strategy": "Webhook", "webhook": {"clientConfig": {"url": "https://127.0.0.1"}}}
+    cluster.add(kinds.CRD, cluster.served[BUCKET].name, spec={"conversion": hook, "versions": [{"name": "v1"}]})
+    said = {"status": "True", "message": f"conversion webhook for {BUCKET.group}/v1, Kind=Bucket failed: refused"}
+    space = cluster.add(kinds.NAMESPACE, "x", spec={"finalizers": ["kubernetes"]}, status={"conditions": [said]})
+    assert cluster.codes(cluster.delete(space)) == ["conversion-failing"]
+
+
+def test_a_gateway_class_is_in_use_while_a_gateway_names_it(cluster):
+    gateway, kind = (Kind("gateway.networking.k8s.io", name) for name in ("Gateway", "GatewayClass"))
+    cluster.serve(gateway)
+    cluster.serve(kind, namespaced=False)
+    held = {"finalizers": ("gateway-exists-finalizer.gateway.networking.k8s.io",), "deletion": ago(hours=1)}
+    cluster.add(gateway, "edge", "shop", spec={"gatewayClassName": "public"})
+    codes = [cluster.codes(cluster.add(kind, name, **held)) for name in ("public", "unused")]
+    assert codes == [["in-use"], ["controller-unknown"]]
+
+
+@pytest.mark.parametrize(("marks", "codes"), [({}, ["leaked"]), ({"argocd.argoproj.io/tracking-id": "a"}, None)])
+def test_what_gitops_took_over_from_helm_has_not_leaked(cluster, marks, codes):
+    cluster.remove(cluster.add(kinds.SECRET, "release", "shop", labels={"owner": "helm", "name": "shop"}))
+    annotations = {HELM_RELEASE: "shop", HELM_NAMESPACE: "shop", **marks}
+    assert cluster.codes(cluster.add(kinds.CONFIG_MAP, "c", "shop", annotations=annotations)) == codes
