@@ -17,6 +17,7 @@ MAX_SOCKET_MESSAGE = 4 * 1024
 # Django gives each request a thread and a database connection, so their number is bounded here.
 AT_ONCE = 16
 MAX_WAITING = 500
+TURN_SECONDS = 60.0  # or sixteen requests that hang would close the site
 # Scripts that poll the API would otherwise take the CPU from diagnosis, pages and remedies.
 POLLS_AT_ONCE = 3
 # A read that lasts longer is an export, or waits for a cluster, and must not hold up the others.
@@ -64,31 +65,14 @@ class Limits:
         async def replay() -> Message:
             return unread.pop() if unread else await receive()
 
+        polling = scope["method"] == "GET" and scope["path"].startswith(f"{scope.get('root_path', '')}/api/v1/")
+        lane = _turn(self._polls, POLL_SECONDS) if polling else contextlib.nullcontext()
         self._requests += 1
         try:
-            async with self._lane(scope), self._turns:
+            async with lane, _turn(self._turns, TURN_SECONDS):
                 await self._app(scope, replay, send)
         finally:
             self._requests -= 1
-
-    @contextlib.asynccontextmanager
-    async def _lane(self, scope: Scope) -> AsyncIterator[None]:
-        if scope["method"] != "GET" or not scope["path"].startswith(f"{scope.get('root_path', '')}/api/v1/"):
-            yield
-            return
-        await self._polls.acquire()
-        held = [self._polls]
-
-        def leave() -> None:
-            if held:
-                held.pop().release()
-
-        timer = asyncio.get_running_loop().call_later(POLL_SECONDS, leave)
-        try:
-            yield
-        finally:
-            timer.cancel()
-            leave()
 
     async def _socket(self, scope: Scope, receive: Receive, send: Send) -> None:
         closed = False
@@ -108,6 +92,24 @@ class Limits:
             await self._app(scope, until_closed, unless_closed)
         finally:
             self._sockets -= 1
+
+
+@contextlib.asynccontextmanager
+async def _turn(turns: asyncio.Semaphore, seconds: float) -> AsyncIterator[None]:
+    """One that lasts longer than this goes on, but no longer counts."""
+    await turns.acquire()
+    held = [turns]
+
+    def leave() -> None:
+        if held:
+            held.pop().release()
+
+    timer = asyncio.get_running_loop().call_later(seconds, leave)
+    try:
+        yield
+    finally:
+        timer.cancel()
+        leave()
 
 
 async def _read(scope: Scope, receive: Receive) -> bytes | None:

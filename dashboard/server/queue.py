@@ -9,6 +9,7 @@ from celery import beat
 from celery.worker import state
 
 from dashboard.celery import app
+from dashboard.server import broker
 from dashboard.server.parts import Part
 
 # However rare a sweep is, its first run is no later than this: a restart must not put it off for ever.
@@ -40,6 +41,7 @@ class Worker(Part):
 
     def stop(self) -> None:
         state.should_stop = 0  # an exit code; Celery then lets the running tasks finish
+        broker.wake.set()
 
     @property
     def ready(self) -> bool:

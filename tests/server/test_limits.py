@@ -52,14 +52,15 @@ def test_polling_the_api_leaves_room_for_pages_and_remedies(monkeypatch):
     asyncio.run(crowd())
 
 
-def test_slow_reads_give_way_to_the_next(monkeypatch):
+def test_requests_that_hang_give_way_to_the_next(monkeypatch):
+    monkeypatch.setattr(limits, "TURN_SECONDS", 0.01)
     monkeypatch.setattr(limits, "POLL_SECONDS", 0.01)
 
     async def crowd():
         server = Server()
-        await server.ask("GET", "/api/v1/audit", 10)
+        await server.ask("GET", "/api/v1/audit", 20)
         async with asyncio.timeout(60):
-            while len(server.inside) < 10:
+            while len(server.inside) < 20:
                 await asyncio.sleep(0.01)
         assert server.statuses == []
         await server.drain()
