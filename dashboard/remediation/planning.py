@@ -128,7 +128,7 @@ def _treats(remedy: Remedy, cause: Cause) -> bool:
     )
 
 
-def _vet(actor: Actor, cluster: Cluster, remedies: Sequence[Remedy], wish: Wish) -> None:
+def vet(actor: Actor, cluster: Cluster, remedies: Sequence[Remedy], wish: Wish) -> None:
     for remedy in remedies:
         if why := policy.why_unauthorised(actor.user, cluster.name, remedy.object, wish.override):
             about = {"cluster": cluster.name, "scope": remedy.object.scope, "object": remedy.object}
@@ -141,7 +141,7 @@ def _vet(actor: Actor, cluster: Cluster, remedies: Sequence[Remedy], wish: Wish)
 def _plan(actor: Actor, cluster: Cluster, offers: Sequence[Offer], wish: Wish, incident: int | None = None) -> Plan:
     offers, left_out = offers[:MOST_STEPS], len(offers[MOST_STEPS:])
     remedies = [remedy for _, remedy in offers]
-    _vet(actor, cluster, remedies, wish)
+    vet(actor, cluster, remedies, wish)
     if earlier := pressed_before(actor, wish):
         return earlier
     override = wish.override and any(remedy.refused for remedy in remedies)

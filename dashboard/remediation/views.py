@@ -97,6 +97,7 @@ def press(request: HttpRequest, id: str, remedy: str) -> HttpResponse:
     with _reported(request):
         offer = planning.offer_of(actor.user, id, remedy)
         wanted = offer[1]
+        planning.vet(actor, offer[0].cluster, [wanted], wish)  # first, for what follows names the object
         alone = not policy.why_approval([wanted], wish.override)
         if alone and (why := decisions.why_unconfirmed(policy.confirmation([wanted]), wanted.attest, typed, attested)):
             raise Denied(400, why)

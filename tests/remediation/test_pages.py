@@ -86,7 +86,7 @@ def test_a_bulk_plan_goes_from_its_incident_through_a_second_person_to_its_follo
     asker.get_by_text("Remove the finalizer from 3 objects").click()
     asker.locator("#bulk").get_by_label("Reason").fill("the operator is retired")
     asker.get_by_role("button", name="Preview the plan").click()
-    expect(asker.get_by_text("A second person must approve")).to_be_visible()
+    expect(asker.get_by_role("heading", name="A second person must approve")).to_be_visible()
     expect(asker.get_by_role("button", name="Approve")).to_have_count(0)
 
     approver = limbo.sign_in(new_page(), **h.APPROVER)

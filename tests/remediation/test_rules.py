@@ -9,6 +9,7 @@ from django.utils import timezone
 from msgspec.structs import replace
 
 from dashboard import runtime
+from dashboard.accounts import tokens
 from dashboard.accounts.models import AuditEntry, User
 from dashboard.diagnosis.types import Risk
 from dashboard.remediation import decisions, planning, policy, tasks, writer
@@ -116,6 +117,30 @@ def test_an_unknown_finding_or_remedy_is_named(asker, finding, finding_id, remed
         planning.offer_of(asker.user, finding_id or finding.pk, remedy)
 
     assert denial.value.status_code == status
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "status"),
+    [
+        ("plans", "", 422),
+        ("plans", "{", 400),
+        ("plans", "[]", 422),
+        ("plans", "{}", 400),
+        ("plans", '{"finding": "a", "remedy": "b", "incident": 1}', 400),
+        ("plans", '{"finding": "a", "remedy": "b", "override": "false"}', 422),
+        ("plans", '{"finding": "a", "remedy": "b", "overide": true}', 422),
+        ("plans", '{"incident": 99999999999999999999999, "action": "remove-finalizer"}', 404),
+        ("plans/99999999999999999999999/apply", "{}", 404),
+        ("follow-ups/1/done", '{"note": "\\u0000"}', 400),
+        ("follow-ups/99999999999999999999999/done", "", 404),
+    ],
+)
+def test_a_bad_request_is_answered_with_its_reason(asker, path, body, status):
+    bearer = {"Authorization": f"Bearer {tokens.create(asker.user)}"}
+
+    answer = Client().generic("POST", f"/api/v1/{path}", body, "application/json", headers=bearer)
+
+    assert (answer.status_code, bool(answer.json()["detail"])) == (status, True)
 
 
 def test_a_bulk_plan_holds_each_write_once_and_no_more_than_fit(asker, monkeypatch):
