@@ -14,11 +14,12 @@ from django.utils import timezone
 from dashboard.diagnosis import words
 from dashboard.diagnosis.engine import Engine
 from dashboard.diagnosis.report import finding_id
-from dashboard.diagnosis.sight import Trace
+from dashboard.diagnosis.sight import ANY_KIND, Trace
 from dashboard.diagnosis.types import Diagnosis, State
 from dashboard.findings import forcing, incidents
 from dashboard.findings.models import FLAGGED, OPEN, Finding
 from dashboard.findings.stored import decode_record
+from watcher import bulk, kinds
 from watcher.models import LONG, Cluster, Item, Tombstone, column
 from watcher.records import Record
 
@@ -26,10 +27,11 @@ log = logging.getLogger(__name__)
 
 _UPDATED = [field.name for field in Finding._meta.concrete_fields if field.name not in ("id", "cluster")]
 _BOOKKEEPING = ("source", "reads", "unseen", "due", "cleared")
+_ON_DEMAND = {str(kind) for kind in kinds.UNFOLLOWED}  # reading any kind reads none of these
 _OUT_OF_SIGHT = "This is the last that Limbo saw: it can no longer read"
 
 
-def digest(text: str) -> str:
+def _digest(text: str) -> str:
     return hashlib.blake2b(text.encode(), digest_size=8).hexdigest()
 
 
@@ -38,7 +40,9 @@ class Ledger:
 
     def __init__(self, cluster: Cluster, engine: Engine, uids: Collection[str]) -> None:
         self._cluster, self._engine = cluster, engine
-        self._bodies = dict(Item.objects.filter(cluster=cluster, uid__in=uids).values_list("uid", "body"))
+        items = bulk.fetch(Item, ("uid", "body", "digest"), cluster.pk, uid=uids)
+        self._bodies = {uid: body for uid, body, _ in items}
+        self._sources = {uid: source for uid, _, source in items}
         ids = [finding_id(cluster.name, uid) for uid in uids]
         self._rows = {row.uid: row for row in Finding.objects.filter(pk__in=ids, state__in=OPEN)}
         self._changed: dict[str, tuple[Finding, Diagnosis | None]] = {}
@@ -56,7 +60,7 @@ class Ledger:
         if not sight.cluster.sees(record.key):
             # The record may be out of date. Its kind's stamp changes when that can be read again.
             if row:
-                self._keep(row, record, body, [str(record.key)], Trace({str(record.key)}))
+                self._keep(row, record, [str(record.key)], Trace({str(record.key)}))
             return
         try:
             found, trace = self._engine.trace(record, row and (row.cleared or sight.now))
@@ -64,9 +68,9 @@ class Ledger:
             log.exception("%s: could not diagnose %s", self._cluster.name, record.ref)
             found, trace = self._engine.failed(record), Trace(due=sight.now + timedelta(minutes=1))
         if row and (lost := self._lost_sight(row, found, trace)):
-            self._keep(row, record, body, lost, trace)
+            self._keep(row, record, lost, trace)
         elif found:
-            self._store(row, record, body, found, trace)
+            self._store(row, record, found, trace)
         else:
             self.look_again = min(filter(None, (self.look_again, trace.due)), default=None)
             if row:
@@ -74,23 +78,27 @@ class Ledger:
 
     def _lost_sight(self, row: Finding, found: Diagnosis | None, trace: Trace) -> list[str]:
         """What has newly become unreadable, if a cause seems to have ended with it. Blindness ends nothing."""
-        lost = sorted(trace.unseen - set(row.unseen.split()))
+        read = set(row.reads.split())
+        # What it asks for only now, because the cause has changed, was never in its sight.
+        new = (trace.reads & _ON_DEMAND if ANY_KIND in read else trace.reads) - read
+        lost = sorted(trace.unseen - set(row.unseen.split()) - new)
         if not lost or row.state not in FLAGGED:
             return []
         still = {cause.incident for cause in found.causes} if found and found.state in FLAGGED else set()
         return lost if any(cause.incident not in still for cause in row.diagnosis.causes) else []
 
-    def _keep(self, row: Finding, record: Record, body: str, lost: list[str], trace: Trace) -> None:
+    def _keep(self, row: Finding, record: Record, lost: list[str], trace: Trace) -> None:
         doubts = [it for it in row.diagnosis.unchecked if not it.startswith(_OUT_OF_SIGHT)]
         kept = msgspec.structs.replace(row.diagnosis, unchecked=(f"{_OUT_OF_SIGHT} {words.coded(lost)}.", *doubts))
-        self._store(row, record, body, kept, Trace(trace.reads, set(row.unseen.split()), due=trace.due))
+        reads, unseen = {*row.reads.split(), *trace.reads}, {*row.unseen.split(), *trace.unseen.difference(lost)}
+        self._store(row, record, kept, Trace(reads, unseen, due=trace.due))
 
-    def _store(self, old: Finding | None, record: Record, source: str, found: Diagnosis, trace: Trace) -> None:
+    def _store(self, old: Finding | None, record: Record, found: Diagnosis, trace: Trace) -> None:
         body, now = msgspec.json.encode(found).decode(), timezone.now()
         cleared = (old.cleared or self._engine.sight.now) if old else found.since
-        notes = (digest(source), " ".join(sorted(trace.reads)), " ".join(sorted(trace.unseen)), trace.due)
+        notes = (self._sources[record.uid], " ".join(sorted(trace.reads)), " ".join(sorted(trace.unseen)), trace.due)
         books = dict(zip(_BOOKKEEPING, (*notes, cleared if found.unhindered else None), strict=True))
-        if old and old.digest == digest(body) and old.source == books["source"]:
+        if old and old.digest == _digest(body) and old.source == books["source"]:
             if differing := tuple(item for item in books.items() if getattr(old, item[0]) != item[1]):
                 self._touched.setdefault(differing, []).append(old.pk)
             return
@@ -115,7 +123,7 @@ class Ledger:
             summary=column(found.summary, 4000),
             forced=old.forced if old else "",
             body=body,
-            digest=digest(body),
+            digest=_digest(body),
             changed=now,
             **books,
         )

@@ -48,7 +48,7 @@ class Finding(models.Model):
     changed = models.DateTimeField(default=timezone.now)
 
     digest = models.CharField(max_length=16, blank=True)  # of `body`, so that an unchanged one is not written
-    source = models.CharField(max_length=16, blank=True)  # digest of the Record that was diagnosed
+    source = models.BigIntegerField(default=0)  # the digest of the Item that was diagnosed
     reads = models.TextField(blank=True)  # the kinds that it rests on, "a b"
     unseen = models.TextField(blank=True)  # those of them that could not be read
     due = models.DateTimeField(null=True)  # when time alone may change it, by the cluster's clock

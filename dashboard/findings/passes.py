@@ -1,8 +1,8 @@
 """A pass brings one cluster's findings up to date.
 
-Deletions that are new, changed or finished come first. Findings that rest on something that has changed, and the
-search for leftovers, follow in slices between them. Progress is noted in the database only once the work is done,
-so a pass that is killed loses nothing.
+Deletions that are new, changed or finished come first. Findings whose time has come, those that rest on something
+that has changed, and the search for leftovers follow in that order, in slices between them. Progress is noted in the
+database only once the work is done, so a pass that is killed loses nothing.
 """
 
 from __future__ import annotations
@@ -15,13 +15,14 @@ from datetime import datetime, timedelta
 from itertools import islice
 
 from django.db import transaction
-from django.db.models import F, Q
+from django.db.models import Exists, F, OuterRef, Q
 from django.utils import timezone
 
 from dashboard import runtime
 from dashboard.diagnosis.engine import Engine
 from dashboard.diagnosis.sight import ANY_KIND, CACHED_BY_SERVER
-from dashboard.findings.ledger import Ledger, digest
+from dashboard.diagnosis.types import State
+from dashboard.findings.ledger import Ledger
 from dashboard.findings.models import Finding, FindingQuerySet, Pass
 from dashboard.findings.signals import findings_changed
 from dashboard.findings.stored import StoredCluster
@@ -30,6 +31,7 @@ from watcher.models import Cluster, Item
 
 BATCH = 250
 SLICE = 0.05  # seconds of background work between two looks for new deletions
+LONG_SLICE = 0.25
 LEASE = timedelta(seconds=15)
 SWEEP = timedelta(minutes=5)
 HEARTBEAT = timedelta(seconds=30)  # pages tell dead workers from a quiet cluster by this
@@ -79,10 +81,8 @@ def needed(row: Cluster) -> bool:
         or not state.finished
         or now >= min(state.sweep_at, state.finished + HEARTBEAT)
         or _search_is_due(state, now)
-        or (
-            now >= state.rest_until
-            and (bool(state.dirty) or _due(row, now + timedelta(seconds=row.clock_offset)).exists())
-        )
+        or (bool(state.dirty) and now >= state.rest_until)
+        or _due(row, now + timedelta(seconds=row.clock_offset)).exists()
     )
 
 
@@ -171,23 +171,18 @@ class _Pass:
 
     def _unlike(self, names: set[str] | None) -> list[str]:
         """The UIDs of deletions whose finding is missing or out of date, and of findings whose object has gone."""
-        items = Item.objects.filter(cluster=self.row, deleting=True)
+        items = Item.objects.filter(cluster=self.row)
         findings = Finding.objects.open().filter(cluster=self.row)
-        # `kind__in` on the items would make the database walk the kind, and not the few that are deleting.
-        sources = {
-            uid: digest(body)
-            for uid, kind, body in items.values_list("uid", "kind", "body")
-            if not names or kind in names
-        }
-        rows = findings.filter(kind__in=names) if names else findings
-        known = dict(rows.values_list("uid", "source"))
-        leftovers = Item.objects.filter(cluster=self.row, uid__in=rows.filter(state="leftover").values("uid"))
-        if known.keys() - sources.keys():
-            sources |= {uid: digest(body) for uid, body in leftovers.values_list("uid", "body")}
-        return sorted({uid for uid, _ in sources.items() ^ known.items()})
+        # Each asks by UID alone, so that no query planner walks a kind or a state instead.
+        current = Finding.objects.filter(uid=OuterRef("uid"), source=OuterRef("digest"))
+        current = current.alias(of=F("cluster_id") + 0).filter(of=self.row.pk).exclude(state=State.RESOLVED)
+        new = items.filter(deleting=True).exclude(Exists(current))
+        old = findings.exclude(Exists(items.filter(uid=OuterRef("uid"), digest=OuterRef("source"))))
+        unlike = {*new.values_list("uid", "kind"), *old.values_list("uid", "kind")}
+        return sorted({uid for uid, kind in unlike if not names or kind in names})
 
     def _diagnose(self, queue: deque[str], seconds: float = float("inf")) -> None:
-        batch = list(islice(queue, BATCH if seconds > 1 else BATCH // 5))
+        batch = list(islice(queue, BATCH if seconds > SLICE else BATCH // 5))
         ledger, end = Ledger(self.row, self.engine, batch), time.monotonic() + min(seconds, LEASE.total_seconds() / 3)
         for uid in batch:
             ledger.diagnose(uid)
@@ -205,20 +200,25 @@ class _Pass:
             findings_changed.send_robust(Finding, cluster_id=self.row.pk, findings=findings, incidents=incidents)
 
     def _drain(self, uids: Iterable[str]) -> float | None:
-        """Answers the seconds that it took, or None if the cluster went stale first."""
-        queue, spent = deque(uids), 0.0
-        while queue:
+        """What is due overtakes them. Answers the seconds that it took, or None if the cluster went stale first."""
+        queue, due, spent, looking = deque(uids), deque[str](), 0.0, 0.0
+        while True:
+            due = due or deque(_due(self.row, self.stored.now).order_by("due").values_list("uid", flat=True))
+            # A look and a commit each cost more the more is deleting, so a long queue gets longer slices.
+            seconds = min(LONG_SLICE, max(SLICE, looking, SLICE * (len(due) + len(queue)) / (2 * BATCH)))
             start = time.monotonic()
-            while queue and time.monotonic() < start + SLICE:
-                self._diagnose(queue, SLICE)
-            spent += time.monotonic() - start
-            if queue and not self._catch_up():
+            while (due or queue) and time.monotonic() < start + seconds:
+                self._diagnose(due or queue, seconds)
+            spent += (paused := time.monotonic()) - start
+            if not (due or queue):
+                return spent
+            if not self._catch_up():
                 return None
-        return spent
+            looking = time.monotonic() - paused
 
     def _background(self) -> None:
         state, now = self.state, timezone.now()
-        if (self.sweeping or now >= state.rest_until) and not self._redo():
+        if not (self._redo() if self.sweeping or now >= state.rest_until else self._drain(()) is not None):
             return
         if self.sweeping or _search_is_due(state, timezone.now()):
             start, state.search_at = time.monotonic(), None
@@ -242,13 +242,12 @@ class _Pass:
         again = {name.removeprefix("again:") for name in dirty if name.startswith("again:")}
         if again:
             self.engine = self._advance(forget=again)
-        rows = Finding.objects.open().filter(cluster=self.row).order_by("since").values_list("uid", "reads", "due")
-        affected, now = dirty | again, self.stored.now
-        uids = [
-            uid
-            for uid, reads, due in rows
-            if self.sweeping or (due and due <= now) or not affected.isdisjoint(reads.split())
-        ]
+        rows, affected = Finding.objects.open().filter(cluster=self.row), dirty | again
+        if not self.sweeping:
+            # Thousands of findings share a handful of these.
+            reads = rows.values_list("reads", flat=True).distinct() if affected else ()
+            rows = rows.filter(reads__in=[it for it in reads if not affected.isdisjoint(it.split())])
+        uids = list(rows.order_by("since").values_list("uid", flat=True))
         if (spent := self._drain(uids)) is None:
             self.dirty |= dirty
             return False

@@ -14,7 +14,7 @@ from django.utils import timezone
 
 from dashboard import runtime
 from dashboard.diagnosis.sight import COVERAGE
-from watcher import models
+from watcher import kinds, models
 from watcher.kube.details import Details
 from watcher.kube.errors import KubeError
 from watcher.models import LONG, Coverage, Event, Item, Tombstone, column
@@ -76,6 +76,7 @@ class StoredCluster:
         self.now = timezone.now() + timedelta(seconds=row.clock_offset)
         self.covered = covered(row)
         self._items = Item.objects.filter(cluster_id=row.pk)
+        self._scalings: dict[str, tuple[datetime, int] | None] = {}  # asked once for each object that a workload holds
 
     def resources(self) -> Mapping[Kind, Resource]:
         return self.covered.resources
@@ -137,7 +138,17 @@ class StoredCluster:
             *_decoded(self._items.filter(deleting=False, owner__in=missing)),
             *_decoded(unowned.filter(mark__in=once_shared).exclude(mark__startswith="sdk:")),
             *_decoded(unowned.filter(mark__in=marks.filter(mark__startswith="sdk:"))),
+            *_decoded(unowned.filter(mark__in=self._unrecorded_releases(marks.exclude(mark__in=once_shared)))),
         ]
+
+    def _unrecorded_releases(self, marks: QuerySet[Item, Any]) -> set[str]:
+        """Helm's record of a release carries no mark, and may be all that has gone of it."""
+        releases = {it["mark"] for it in marks.filter(mark__startswith="helm:")} if self.sees(kinds.SECRET) else set()
+        if not releases:
+            return releases
+        stores = self._items.filter(kind__in=(kinds.SECRET.kind, kinds.CONFIG_MAP.kind))
+        records = _decoded(stores.filter(body__contains='"owner":"helm"'))
+        return releases - {f"helm:{it.namespace}/{it.labels.get('name')}" for it in records}
 
     def gone(
         self,
@@ -160,9 +171,11 @@ class StoredCluster:
         ]
 
     def last_scaled(self, uid: str) -> tuple[datetime, int] | None:
-        scalings = [it for it in Event.objects.filter(uid=uid) if it.type == Event.Type.SCALED]
-        last = max((it for it in scalings if it.cluster_id == self._row.pk), key=lambda it: it.pk, default=None)
-        return (last.at, last.before or 0) if last else None
+        if uid not in self._scalings:
+            scalings = [it for it in Event.objects.filter(uid=uid) if it.type == Event.Type.SCALED]
+            last = max((it for it in scalings if it.cluster_id == self._row.pk), key=lambda it: it.pk, default=None)
+            self._scalings[uid] = (last.at, last.before or 0) if last else None
+        return self._scalings[uid]
 
     @cached_property
     def _live(self) -> Details | None:

@@ -8,9 +8,10 @@ from django.utils import timezone
 from dashboard.diagnosis import engine
 from dashboard.findings import ledger, passes, retention
 from dashboard.findings.models import Finding, Incident, Pass
+from dashboard.findings.stored import StoredCluster
 from tests.diagnosis.fake import BUCKET, CLEANUP, NOW, ago
 from watcher import kinds
-from watcher.records import Owner
+from watcher.records import HELM_NAMESPACE, HELM_RELEASE, Owner
 
 GHOST = Owner("ghosts.example.com/v1", "Ghost", "boo", "uid-ghost")
 
@@ -193,3 +194,48 @@ def test_pruning_forgets_only_what_ended_long_ago(watched, cluster):
     watched.settle()
     assert retention.prune(before) == 2
     assert (sorted(Finding.objects.values_list("name", flat=True)), len(incidents())) == (["open", "recent"], 1)
+
+
+def test_what_was_never_readable_freezes_no_cause_that_has_ended(watched, cluster):
+    cluster.hidden = {kinds.EVENT}
+    workload, bucket = cluster.operator(replicas=0), cluster.bucket()
+    watched.settle()
+    cluster.remove(workload, remembered=False)
+    cluster.operator()
+    watched.settle()
+    assert finding(bucket).cause == "controller-silent"
+
+
+def test_a_release_of_which_only_the_record_went_has_leaked_its_objects(watched, cluster):
+    record = cluster.add(kinds.SECRET, "sh.helm.release.v1.web.v1", "shop", labels={"owner": "helm", "name": "web"})
+    role = cluster.add(kinds.CLUSTER_ROLE, "web", annotations={HELM_RELEASE: "web", HELM_NAMESPACE: "shop"})
+    watched.settle()
+    assert not StoredCluster(watched.row).possible_leftovers()
+    cluster.remove(record)
+    watched.settle()
+    cluster.now += timedelta(minutes=6)
+    Pass.objects.update(search_at=timezone.now())
+    watched.settle()
+    assert finding(role).cause == "leaked"
+
+
+def test_a_deadline_does_not_wait_for_the_rest_between_passes(watched, cluster):
+    bucket = cluster.bucket(deletion=NOW)
+    watched.settle()
+    Pass.objects.update(rest_until=timezone.now() + timedelta(hours=1))
+    cluster.now += timedelta(minutes=6)
+    watched.store()
+    assert passes.needed(watched.row)
+    passes.run(watched.row.pk)
+    assert finding(bucket).state == "stuck"
+
+
+def test_a_controller_s_history_is_not_read_once_for_each_object_that_it_holds(watched, cluster, monkeypatch):
+    monkeypatch.setattr(passes, "SLICE", 60)
+    monkeypatch.setattr(passes, "LONG_SLICE", 60)
+    cluster.operator(replicas=0)
+    for n in range(40):
+        cluster.bucket(f"b{n}")
+    with CaptureQueriesContext(connection) as queries:
+        watched.settle()
+    assert len([it for it in queries if 'FROM "watcher_event"' in it["sql"]]) < 10

@@ -51,7 +51,7 @@ class Migration(migrations.Migration):
                 ('told', models.TextField(blank=True)),
                 ('changed', models.DateTimeField(default=django.utils.timezone.now)),
                 ('digest', models.CharField(blank=True, max_length=16)),
-                ('source', models.CharField(blank=True, max_length=16)),
+                ('source', models.BigIntegerField(default=0)),
                 ('reads', models.TextField(blank=True)),
                 ('unseen', models.TextField(blank=True)),
                 ('due', models.DateTimeField(null=True)),
