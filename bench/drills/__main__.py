@@ -51,7 +51,9 @@ def _lane(waiting: Iterator[str], results: dict[str, Result]) -> None:
                 results[name] = Drill(rig, name).run()
                 if failed := bool(results[name].failures):
                     rig.keep_logs(logs := Path(tempfile.mkdtemp(prefix="limbo-drill-logs-"), name))
-                report.say(f"{name}: FAILED; the logs are in {logs}" if failed else f"{name}: passed")
+                    report.say(f"{name}: FAILED, with its logs in {logs}: {results[name].failures[0]}")
+                else:
+                    report.say(f"{name}: passed")
                 name = next(waiting, None)
 
 

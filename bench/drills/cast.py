@@ -11,10 +11,8 @@ from functools import partial
 
 from bench.drills.listeners import GATED
 from bench.drills.rig import NAMESPACE, VERBS, Rig
-from bench.journal import ACCOUNT
 from dashboard.sandbox import props
 from dashboard.sandbox.kube import ApiError, Kube, Ref, until
-from dashboard.sandbox.operators import RBAC
 
 CONFIG_MAP = Ref("v1", "ConfigMap")
 CHURN_GAP, CHURN_HELD = 0.25, 3  # so each goes well within the threshold, unless the fault holds it up
@@ -48,14 +46,8 @@ class Cast:
     def __init__(self, rig: Rig, name: str) -> None:
         self._kube, self._name = rig.kube, name
         self.kind = props.crd(rig.stage, f"{name}.example.com/v1", "Widget")
-        self.role = Ref(f"{RBAC}/v1", "ClusterRole", name)
         self.rules = [{"apiGroups": [self.kind.group], "resources": [self.kind.plural], "verbs": VERBS}]
-        rig.kube.create(self.role, rules=self.rules)
-        rig.kube.create(
-            Ref(f"{RBAC}/v1", "ClusterRoleBinding", name),
-            roleRef={"apiGroup": RBAC, "kind": "ClusterRole", "name": name},
-            subjects=[{"kind": "ServiceAccount", "name": ACCOUNT, "namespace": "default"}],
-        )
+        self.role = rig.grant(name, self.rules)
         both = (self.kind, CONFIG_MAP)
         self.standing = self._part("standing", self.kind, self.kind)  # stuck throughout
         self.cured = self._part("cured", *both)  # stuck before the fault, and released during it

@@ -67,7 +67,7 @@ class Drill:
         rig.receiver.refusing = True
         cast.unsent.delete(rig.kube)
         for ref in cast.remedied.refs:
-            fleet.finding(ref, "controller-unknown")
+            fleet.finding(ref)
         (incident,) = (it for it in fleet.items("/incidents") if it["finalizer"] == cast.remedied.finalizer)
         wish = {"incident": incident["id"], "action": "remove-finalizer", "reason": "a drill"}
         self.plan: Json = fleet.post("/plans", wish, **ASKER)

@@ -14,7 +14,8 @@ from bench.drills.listeners import Gate, Receiver
 from bench.journal import ACCOUNT, LIMBO_USER, Journal
 from dashboard.sandbox import props
 from dashboard.sandbox.controlplane import ControlPlane
-from dashboard.sandbox.kube import Json
+from dashboard.sandbox.kube import Json, Ref
+from dashboard.sandbox.operators import RBAC
 from dashboard.sandbox.stage import Stage
 from tests.support.job import QUICK_ALERTS
 from tests.support.server import Fleet
@@ -57,7 +58,8 @@ class Rig(ExitStack):
         # No wildcard: each drill grants its own kind, and one takes that back.
         groups = ["", *(group["name"] for group in self.kube.call("GET", "/apis")["groups"])]
         self.token_file = folder / "token"
-        self.use_token(props.account(self.stage, ACCOUNT, [{"apiGroups": groups, "resources": ["*"], "verbs": VERBS}]))
+        self.grant("served", [{"apiGroups": groups, "resources": ["*"], "verbs": VERBS}])
+        self.use_token(props.account(self.stage, ACCOUNT, []))
         kubeconfig = self.plane.write_kubeconfig(folder / "kubeconfig", {"tokenFile": str(self.token_file)})
         env = {"LIMBO_REMEDIATION": "true", "LIMBO_ALERT_WEBHOOK": self.receiver.url}
         env |= {"LIMBO_MAX_SOCKETS": str(MAX_SOCKETS), "LIMBO_RATE_USER": str(RATE_USER)}
@@ -74,6 +76,16 @@ class Rig(ExitStack):
         self.fleet.kill()
         self.fleet.processes.clear()  # or their logs would be printed
         self.fleet.__exit__()
+
+    def grant(self, name: str, rules: list[Json]) -> Ref:
+        """To all accounts. A right that singled out Limbo's would be a trace of the kind's controller."""
+        self.kube.create(role := Ref(f"{RBAC}/v1", "ClusterRole", name), rules=rules)
+        self.kube.create(
+            Ref(f"{RBAC}/v1", "ClusterRoleBinding", name),
+            roleRef={"apiGroup": RBAC, "kind": role.kind, "name": name},
+            subjects=[{"kind": "Group", "name": "system:serviceaccounts"}],
+        )
+        return role
 
     def use_token(self, token: str) -> None:
         """In one step, as the kubelet replaces a pod's."""
