@@ -308,6 +308,15 @@ def test_a_dry_run_tells_which_object_a_live_webhook_refuses(cluster):
     assert causes(tried) == {("admission-denied", "ledger")}
 
 
+def test_an_order_does_not_wait_for_what_kubernetes_makes_again(cluster):
+    cluster.add(kinds.SERVICE_ACCOUNT, "default", "shop")
+    operator(cluster, home="shop")
+
+    (step,) = ask(cluster, "serviceaccount/default pod/storage-1-a").order
+
+    assert "limbo wait" not in step.command
+
+
 def test_a_blind_spot_is_never_clean(cluster):
     cluster.add(kinds.CONFIG_MAP, "app", "shop")
     cluster.hidden.add(kinds.SECRET)

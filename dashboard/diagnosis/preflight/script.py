@@ -17,12 +17,14 @@ from dashboard.diagnosis.preflight.remarks import longest_grace, losses, some
 from dashboard.diagnosis.preflight.selection import Selection
 from dashboard.diagnosis.preflight.targets import Cascade, Target
 from dashboard.diagnosis.types import Code
+from watcher import kinds
 from watcher.records import KAPP_APP, Record, Ref
 
 PATIENCE = timedelta(minutes=10)
 # Far below any limit on a command's length, and few enough to read.
 NAMES_A_LINE = 50
 
+_IN_EVERY_NAMESPACE = ((kinds.SERVICE_ACCOUNT, "default"), (kinds.CONFIG_MAP, "kube-root-ca.crt"))
 _WHY_FIRST = {
     Code.WEBHOOK_UNREACHABLE: "A webhook with no backend fails every write that it matches.",
     Code.API_UNAVAILABLE: "An APIService with no backend holds every deleting namespace.",
@@ -147,7 +149,8 @@ class Script:
 
     def _wait(self, records: Sequence[Record]) -> list[str]:
         """Not for a name that its replacement will take."""
-        lines = _lines([it for it in records if not self.safe.world.is_replaced(it)])
+        ours = (it for it in records if (it.key, it.name) not in _IN_EVERY_NAMESPACE)
+        lines = _lines([it for it in ours if not self.safe.world.is_replaced(it)])
         return [shlex.join(("limbo", "wait", *names, *(("-n", ns) if ns else ()), self.timeout)) for ns, names in lines]
 
 
