@@ -197,13 +197,11 @@ def test_a_socket_tells_each_user_only_the_name_of_a_topic(world):
         world.people["asker"].page("POST", "/tokens", {"role": "viewer", "days": "1"})
 
         for socket in sockets:
-            prompts = (json.loads(socket.recv(60)) for _ in range(10))
-            for prompt in prompts:
-                assert list(prompt) == ["topic"]
-                if prompt["topic"] == "audit":
-                    break
-            else:
-                pytest.fail("the new audit entry prompted nobody")
+            heard = []
+            while {"topic": "audit"} not in heard:
+                heard.append(json.loads(socket.recv(60)))
+                assert list(heard[-1]) == ["topic"]
+                assert heard.count({"topic": "beat"}) < 3, "a new audit entry prompted nobody"
 
 
 # Last, for these change what the others read.
