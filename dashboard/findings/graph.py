@@ -151,8 +151,12 @@ def outermost(refs: Sequence[Ref], edges: Sequence[Edge]) -> list[Ref]:
 def link(graph: Graph, cluster: Cluster, user: User) -> Graph:
     """An object leads to its finding, a fold to the list of them, and a culprit that has none to the evidence."""
     known = Finding.objects.visible_to(user).filter(uid__in=[node.refs[0].uid for node in graph.nodes])
-    rows = known.values_list("cluster", "uid", "pk", "state")
-    found = {uid: (pk, state) for of, uid, pk, state in rows if of == cluster.pk}
+    rows = known.values_list("cluster", "uid", "pk", "state", "waiting_until")
+    found = {
+        uid: (pk, "waiting" if until and state == "deleting" else state)
+        for of, uid, pk, state, until in rows
+        if of == cluster.pk
+    }
     for node in graph.nodes:
         pk, node.state = found.get(node.refs[0].uid, ("", ""))
         if pk and node.count == 1:

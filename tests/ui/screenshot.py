@@ -33,7 +33,7 @@ def photograph(page, link):
 
     rows.filter(has_text="Namespace").filter(has_text="Controller down").locator("a.row-link").click()
     expect(live(page).locator("#graph .culprit")).to_be_visible()
-    expect(page.locator("#fix")).not_to_contain_text("Asking the cluster")
+    expect(page.locator("#fix")).to_contain_text("guards pass")
     page.mouse.move(0, 899)
     page.screenshot(path=DOCS / "screenshot.png")
 

@@ -29,8 +29,8 @@ def by_kind(kinds: dict[str, int]) -> str:
 
 @register.filter
 def breakable(text: str) -> SafeString:
-    """Lets a narrow column break a long name after a slash or a dot, and not in the middle of a word."""
-    return mark_safe(re.sub(r"([/.])(?=\w)", r"\1<wbr>", escape(plain(text))))
+    """Lets a narrow column break a long name after a slash or before a dot, and not in the middle of a word."""
+    return mark_safe(re.sub(r"(?<=/)(?=\w)|(?<=\w)(?=\.[a-z]{2})", "<wbr>", escape(plain(text))))
 
 
 @register.filter
