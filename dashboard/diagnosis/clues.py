@@ -126,7 +126,7 @@ def _holders(sight: Sight, grant: Grant, sort: str, weight: float, what: str) ->
         whose = f"its service account `{'/'.join(grant.account)}`"
         said = f"{words.placed(grant.role.ref)} {'used to let' if grant.lost else 'lets'} {whose} {what}."
         command = "" if grant.lost else show(grant.role.ref)
-        evidence = Evidence(said, command=command, about=grant.binding and grant.binding.ref)
+        evidence = Evidence(said, command=command, about=grant.binding.ref if grant.binding else None)
         yield from ((it, Clue(sort, weight, evidence)) for it in by_account(sight).get(grant.account, ()))
 
 

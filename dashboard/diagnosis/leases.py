@@ -25,7 +25,7 @@ class Lease:
         seconds = objects.dig(obj, "spec", "leaseDurationSeconds") or 15
         holder = objects.text(obj, "spec", "holderIdentity")
         ref = objects.ref_of(obj, kinds.LEASE)
-        return renewed and cls(ref, holder, renewed, timedelta(seconds=seconds), objects.writers(obj))
+        return cls(ref, holder, renewed, timedelta(seconds=seconds), objects.writers(obj)) if renewed else None
 
     def current(self, now: datetime) -> bool:
         return bool(self.holder) and now < self.renewed + self.duration
