@@ -31,5 +31,5 @@ def section(code: str) -> SafeString:
 
     source = re.sub(r"\[([^\]]+)\]\(([^)\s]+)\)", relink, sections()[code])
     source = re.sub(r"^#(##+ )", r"\1", source, flags=re.MULTILINE)
-    html = MarkdownIt("commonmark", {"html": False}).enable("table").render(source)
+    html: str = MarkdownIt("commonmark", {"html": False}).enable("table").render(source)
     return mark_safe(html.replace("<table>", '<table class="table">'))

@@ -36,7 +36,8 @@ def cluster_name() -> Subquery:
 
 def visible(model: type[M], user: User) -> QuerySet[M]:
     """The rows of a table of history that the user may see, with `cluster_name` to filter by."""
-    return _History(model).alias(cluster_name=cluster_name()).visible_to(user)
+    rows: _History[M] = _History(model)
+    return rows.alias(cluster_name=cluster_name()).visible_to(user)
 
 
 def page(matching: QuerySet[M], field: str, limit: int, cursor: str | None, indexed: bool = False) -> Past[M]:

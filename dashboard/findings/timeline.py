@@ -70,7 +70,7 @@ def timeline(cluster: Cluster, subject: Ref, causes: Sequence[Cause], user: User
     workloads = _known([ref for cause in causes if (ref := _workload(cause))])
     uids = [ref.uid for ref in (*objects, *workloads)]
     lives = _lives(cluster, uids)
-    events = defaultdict(list)
+    events: dict[str, list[Event]] = defaultdict(list)
     for event in past.visible(Event, user).filter(uid__in=uids).order_by("-pk")[:MOST_EVENTS]:
         if event.cluster_id == cluster.pk:
             events[event.uid].insert(0, event)

@@ -16,6 +16,7 @@ def live(page):
 
 def assert_sound(page):
     """No serious fault of accessibility, and nothing that makes the page scroll sideways."""
+    expect(page.locator("body")).to_have_css("margin-top", "0px")  # the stylesheet has loaded
     violations = Axe().run(page, options={"resultTypes": ["violations"]}).response["violations"]
     serious = {v["id"]: v["nodes"][0]["html"] for v in violations if v["impact"] in ("serious", "critical")}
     assert not serious, page.url
