@@ -14,6 +14,7 @@ from channels.layers import InMemoryChannelLayer, get_channel_layer
 from django.db import transaction
 from django.dispatch import receiver
 
+from dashboard.accounts.signals import recorded
 from dashboard.findings.signals import findings_changed
 from watcher.signals import cluster_changed
 
@@ -105,3 +106,8 @@ def on_findings(findings: Iterable[str] = (), **_: object) -> None:
 @receiver(cluster_changed)
 def on_cluster(**_: object) -> None:
     announcer.add("clusters", None)
+
+
+@receiver(recorded)
+def on_audit(**_: object) -> None:
+    announce("audit")
