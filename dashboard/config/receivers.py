@@ -42,9 +42,7 @@ def resolve(receiver: Receiver, source: Source, key: Key, thorough: bool = False
     if mistake := _mistake(receiver):
         raise source.error((*key, mistake[0]), mistake[1])
     if thorough and receiver.type == "apprise" and not _apprise_reads(receiver.url):
-        raise source.error(
-            (*key, "url"), "is not a URL that Apprise knows. Check it against Apprise's manual."
-        )
+        raise source.error((*key, "url"), "is not a URL that Apprise knows. Check it against Apprise's manual.")
     return receiver
 
 

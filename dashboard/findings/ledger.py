@@ -63,7 +63,7 @@ class Ledger:
                 self._keep(row, record, [str(record.key)], Trace({str(record.key)}))
             return
         try:
-            found, trace = self._engine.trace(record, row and (row.cleared or sight.now))
+            found, trace = self._engine.trace(record, (row.cleared or sight.now) if row else None)
         except Exception:
             log.exception("%s: could not diagnose %s", self._cluster.name, record.ref)
             found, trace = self._engine.failed(record), Trace(due=sight.now + timedelta(minutes=1))

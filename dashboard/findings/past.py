@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from datetime import datetime
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar, cast
 
 from django.core import signing
 from django.db.models import Model, OuterRef, Q, QuerySet, Subquery
@@ -36,8 +36,8 @@ def cluster_name() -> Subquery:
 
 def visible(model: type[M], user: User) -> QuerySet[M]:
     """The rows of a table of history that the user may see, with `cluster_name` to filter by."""
-    rows: _History[M] = _History(model)
-    return rows.alias(cluster_name=cluster_name()).visible_to(user)
+    rows = _History(model).alias(cluster_name=cluster_name()).visible_to(user)
+    return cast("QuerySet[M]", rows)
 
 
 def page(matching: QuerySet[M], field: str, limit: int, cursor: str | None, indexed: bool = False) -> Past[M]:

@@ -89,9 +89,9 @@ class StoredCluster:
 
     def _columns(self, kind: Kind | None, wanted: Mapping[str, str | None]) -> dict[str, Any]:
         """Only the filters of the one index that narrows most, so that no query planner picks a worse one."""
-        for name, size in (("uid", 253), ("owner", 253), ("mark", LONG)):
-            if (value := wanted.get(name)) is not None:
-                return {name: column(value, size)}
+        for field, size in (("uid", 253), ("owner", 253), ("mark", LONG)):
+            if (value := wanted.get(field)) is not None:
+                return {field: column(value, size)}
         found: dict[str, Any] = {"kind": kind.kind, "group": kind.group} if kind else {}
         resource = self.covered.resources.get(kind) if kind else None
         if (namespace := wanted.get("namespace")) is not None or (resource and not resource.namespaced):
@@ -180,8 +180,9 @@ class StoredCluster:
     @cached_property
     def _live(self) -> Details | None:
         try:
-            configured = runtime.clusters().get(self.name)
-            return configured and Details(runtime.client(self.name), self.resources(), bool(configured.remediation))
+            if (configured := runtime.clusters().get(self.name)) is None:
+                return None
+            return Details(runtime.client(self.name), self.resources(), bool(configured.remediation))
         except KubeError:
             return None
 
