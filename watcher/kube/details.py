@@ -121,7 +121,7 @@ class Details:
 
     def _honours_dry_runs(self, resource: Resource) -> bool:
         """kube-apiserver does. An aggregated API might make the write for real."""
-        if "." not in resource.group:
+        if "." not in resource.group or resource.key == kinds.API_SERVICE:  # the aggregator has no APIService itself
             return True
         path = f"/apis/apiregistration.k8s.io/v1/apiservices/{resource.version}.{resource.group}"
         return not self._client.request("GET", path).get("spec", {}).get("service")
