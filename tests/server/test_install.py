@@ -59,6 +59,7 @@ def test_an_installed_limbo_does_the_main_job(source, venv, plane, stage, tmp_pa
     run(find_uv_bin(), "pip", "uninstall", "--python", venv / "bin/python", "kube-limbo", cwd=tmp_path)
     run(find_uv_bin(), "pip", "install", "--python", venv / "bin/python", source(tmp_path), cwd=tmp_path)
     command, env = [str(venv / "bin/limbo")], {"PYTHONPATH": "", "PYTHONDONTWRITEBYTECODE": ""}
+    env |= {"LIMBO_CACHE_DIR": tmp_path / "empty", "LIMBO_BIN_DIR": ""}  # or the demo would find binaries, and run
     assert list(venv.glob("lib/*/site-packages/dashboard/causes.md"))
 
     with Webhook() as webhook:
@@ -66,7 +67,7 @@ def test_an_installed_limbo_does_the_main_job(source, venv, plane, stage, tmp_pa
         with Limbo(plane, *flags, config=QUICK_ALERTS, env=env, command=command) as limbo:
             main_job(limbo, stage, webhook)
             assert "Usage" in limbo.run("--help").stdout
-            assert "pip install" in limbo.run("demo", "--port=0", check=False).stderr
+            assert "`demo` extra" in limbo.run("demo", "--port=0", check=False).stderr
 
 
 def test_manage_py_finds_no_missing_migration_and_nothing_unfit_for_production(tmp_path):

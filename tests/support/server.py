@@ -131,7 +131,9 @@ class Site:
         return self._run([*self.command, *words], check, **options)
 
     def _run(self, command, check=True, **options):
-        done = subprocess.run(command, env=self.env, cwd=self.dir, capture_output=True, text=True, **options)
+        done = subprocess.run(
+            command, env=self.env, cwd=self.dir, capture_output=True, text=True, **{"timeout": 300} | options
+        )
         assert not (check and done.returncode), f"{command} ended with {done.returncode}:\n{done.stderr}"
         return done
 
