@@ -33,7 +33,9 @@ class Socket:
         self.loop.call_soon_threadsafe(self.inbox.put_nowait, message)
 
     def next(self):
-        return json.loads(self.sent.get(timeout=30)["text"])
+        """Making the cast's tokens is audited, and that prompt may still be on its way."""
+        message = json.loads(self.sent.get(timeout=30)["text"])
+        return self.next() if message == {"topic": "audit"} else message
 
     def heard(self):
         """Everything up to a marker that is announced now."""
