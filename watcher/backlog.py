@@ -87,6 +87,14 @@ class Backlog:
                 while self.full(live=live):
                     await asyncio.sleep(0.02)
 
+    @property
+    def batch_waits(self) -> bool:
+        return bool(self._slow) or len(self._fast) >= BATCH
+
+    @property
+    def live_waits(self) -> bool:
+        return bool(self._fast)
+
     def due_in(self) -> float:
         """Seconds until `take` has something."""
         if self._fast or self._slow:

@@ -18,6 +18,8 @@ from watcher.ingest import ingest
 log = logging.getLogger(__name__)
 
 REST = 0.01  # between rounds: a burst then makes batches, and SQLite's other writers get a turn
+# Each commit sets off a diagnosis. While changes keep coming, the rest doubles up to this.
+LONGEST_REST = 0.16
 RETRY = 1.0
 FAREWELL = 1.0  # how long a clean stop may spend on what still waits
 
@@ -34,7 +36,7 @@ class Writer(threading.Thread):
         self._leases, self._on_leases = lease.Leases(clusters), on_leases
         self._unwritten: dict[Backlog, list[Batch]] = {}
         self._work, self._stopping = threading.Event(), threading.Event()
-        self._renew_at = 0.0
+        self._renew_at, self._rest = 0.0, REST
 
     def stop(self) -> None:
         self._stopping.set()
@@ -69,7 +71,10 @@ class Writer(threading.Thread):
         self._write()
 
     def _idle(self) -> None:
-        time.sleep(REST)
+        behind = any(backlog.batch_waits for backlog in self.backlogs.values())
+        time.sleep(REST if behind else self._rest)
+        busy = any(backlog.live_waits for backlog in self.backlogs.values())
+        self._rest = min(2 * self._rest, LONGEST_REST) if busy else REST
         self._work.wait(min([self._renew_at - time.monotonic(), *(b.due_in() for b in self.backlogs.values())]))
 
     def _wake(self) -> None:

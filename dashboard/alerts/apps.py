@@ -1,12 +1,21 @@
+import time
 from collections.abc import Collection
 
 from django.apps import AppConfig
 
 from dashboard.findings.signals import findings_changed
 
+# A review reads every member of an incident that has changed. While one grows, beat's sweep is often enough.
+QUIET_SECONDS = 1
+
+_last_change: dict[int, float] = {}
+
 
 def _on_findings(cluster_id: int, incidents: Collection[int] = (), **_: object) -> None:
-    if incidents:
+    if not incidents:
+        return
+    before, _last_change[cluster_id] = _last_change.get(cluster_id), time.monotonic()
+    if before is None or time.monotonic() - before > QUIET_SECONDS:
         from dashboard.alerts.tasks import sweep
 
         sweep.delay(cluster_id)

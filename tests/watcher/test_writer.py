@@ -1,5 +1,7 @@
 import asyncio
 import contextlib
+import time
+from types import SimpleNamespace
 
 import pytest
 from django.db import connection
@@ -98,3 +100,16 @@ def test_a_clean_stop_writes_what_waits_and_frees_the_lease(running):
     running.join(60)
 
     assert (Tombstone.objects.count(), Cluster.objects.get().holder) == (100, "")
+
+
+def test_it_rests_longer_while_changes_keep_coming_but_not_once_it_is_behind_or_they_end(monkeypatch):
+    thread, rests = writer.Writer(["prod"], lambda: None), []
+    queue = thread.backlogs["prod"] = backlog.Backlog(1, 1, lambda: None)
+    monkeypatch.setattr(writer, "time", SimpleNamespace(sleep=rests.append, monotonic=time.monotonic))
+    for waiting in (*[1] * 6, backlog.BATCH, 0, 1):
+        for n in range(waiting):
+            queue.change(deletion(n))
+        thread._idle()
+        queue.take()
+
+    assert rests == [0.01, 0.02, 0.04, 0.08, 0.16, 0.16, 0.01, 0.16, 0.01]
