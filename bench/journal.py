@@ -19,7 +19,6 @@ class Request:
     user: str
     verb: str
     resource: str  # `configmaps`, or `deployments.apps`
-    namespace: str
     name: str
     query: dict[str, str]
     at: datetime
@@ -47,7 +46,6 @@ def _request(entry: Json) -> Request:
         user=entry["user"].get("username", ""),
         verb=entry["verb"],
         resource=".".join(filter(None, (about.get("resource"), about.get("apiGroup")))),
-        namespace=about.get("namespace", ""),
         name=about.get("name", ""),
         query=dict(parse_qsl(urlsplit(entry["requestURI"]).query)),
         at=datetime.fromisoformat(entry["requestReceivedTimestamp"]),

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 
 from bench.drills.listeners import Alert
 from bench.journal import LIMBO_USER, Request
@@ -32,17 +33,17 @@ class Evidence:
     plan: Json
     audit: list[Json]
 
-    @property
+    @cached_property
     def present(self) -> set[str]:
         return {meta["name"] for meta in self.objects}
 
-    @property
+    @cached_property
     def patches(self) -> list[Request]:
         """Those that could have changed something. In a drill only the removal of a finalizer ends an object."""
         real = (it for it in self.requests if "dryRun" not in it.query and it.status not in (401, 403))
         return [it for it in real if it.verb == "patch"]
 
-    @property
+    @cached_property
     def written(self) -> Counter[str]:
         """How often Limbo wrote to each object of the plan."""
         planned = {step["object"]["name"] for step in self.plan["steps"]}
@@ -50,7 +51,9 @@ class Evidence:
 
     def held_at(self, names: list[str], moment: datetime) -> list[str]:
         """Those of them that nobody had yet asked to release."""
-        released = {it.name for it in self.patches if it.at <= moment}
+        # The API server itself deletes the APIService of a group whose last CRD has gone.
+        own = (it for it in self.requests if it.verb == "delete" and it.resource.startswith("apiservices."))
+        released = {it.name for it in (*self.patches, *own) if it.at <= moment}
         return [name for name in names if name not in released]
 
 

@@ -65,18 +65,20 @@ def of_rates(fleet: Fleet) -> str:
     stranger.get(login, timeout=30)
     form = {"csrfmiddlewaretoken": next(cookie.value for cookie in stranger.cookies if "csrf" in cookie.name)}
 
-    with contextlib.ExitStack() as sockets:
+    sockets = contextlib.ExitStack()
 
-        def another_socket() -> Answer:
-            try:
-                sockets.enter_context(open_socket(fleet.url, session))
-            except InvalidStatus as refusal:
-                return refusal.response.status_code, ""
-            return 200, ""
+    def another_socket() -> Answer:
+        try:
+            sockets.enter_context(open_socket(fleet.url, session))
+        except InvalidStatus as refusal:
+            sockets.close()
+            return refusal.response.status_code, ""
+        return 200, ""
 
-        def call() -> Answer:
-            return _of(fleet.request("GET", "/remediation", role="viewer", user="flooder"))
+    def call() -> Answer:
+        return _of(fleet.request("GET", "/remediation", role="viewer", user="flooder"))
 
+    with sockets:
         return _refused(
             Excess("sockets", another_socket, 403, allowed=MAX_SOCKETS),
             # The link that signed `session` in may have taken one.

@@ -24,7 +24,7 @@ from tests.support.services import Postgres, Redis
 NAMESPACE = "drill"
 VERBS = ["get", "list", "watch", "create", "patch"]
 # Lower than the defaults, so that the drills of the limits reach them in seconds.
-MAX_SOCKETS, RATE_USER = 20, 600
+MAX_SOCKETS, RATE_USER = 20, 360
 USERS = {"admin": "admin", "asker": "operator", "approver": "operator", "flooder": "viewer"}
 
 # Polling would miss a finding that was resolved for a moment and then opened again.
@@ -49,7 +49,8 @@ class Rig(ExitStack):
 
     def _start(self) -> None:
         folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="limbo-drill-")))
-        self.journal = Journal(folder, {"users": ["admin", LIMBO_USER], "verbs": ["patch", "update", "delete"]})
+        patches = {"users": ["admin", LIMBO_USER], "verbs": ["patch"]}
+        self.journal = Journal(folder, patches, {"users": ["system:apiserver"], "verbs": ["delete"]})
         self.plane = self.enter_context(ControlPlane(api_flags=self.journal.flags))
         self.postgres, self.redis = self.enter_context(Postgres()), self.enter_context(Redis())
         self.receiver, self.gate = self.enter_context(Receiver()), self.enter_context(Gate(self.plane))

@@ -17,7 +17,7 @@ _ORIGINALS = "FROM findings_finding WHERE name LIKE 'original-%'"
 _COPIES = f"""
 CREATE TEMP TABLE copy AS
 WITH RECURSIVE numbers(n) AS (SELECT :first UNION ALL SELECT n + 1 FROM numbers WHERE n + 1 < :end)
-SELECT n, original.uid AS source, original.id AS finding, lower(hex(randomblob(8))) AS new_id,
+SELECT n, original.uid AS old_uid, original.id AS finding, lower(hex(randomblob(8))) AS new_id,
     lower(hex(randomblob(18))) AS new_uid, datetime('now', printf('-%d seconds', 60 + (:end - n) * :gap)) AS moment
 FROM numbers JOIN originals AS original ON original.place = iif(n % {STUCK_ONE_IN}, n % :ordinary, -1)
 """
@@ -73,9 +73,9 @@ def _copy_deletions(database: sqlite3.Connection) -> None:
     def moved(*columns: str) -> dict[str, str]:
         return {column: f"iif(old.{column} IS NULL, NULL, moment)" for column in columns}
 
-    named = {"uid": "new_uid", "name": "'past-' || n", "body": "replace(old.body, source, new_uid)"}
-    copy("watcher_tombstone", "old.cluster_id = 1 AND old.uid = source", **named, **moved("requested", "at"))
-    copy("watcher_event", "old.uid = source", uid="new_uid", **moved("at"))
+    named = {"uid": "new_uid", "name": "'past-' || n", "body": "replace(old.body, old_uid, new_uid)"}
+    copy("watcher_tombstone", "old.cluster_id = 1 AND old.uid = old_uid", **named, **moved("requested", "at"))
+    copy("watcher_event", "old.uid = old_uid", uid="new_uid", **moved("at"))
     times = moved("since", "critical_at", "flagged", "resolved", "changed")
     copy("findings_finding", "old.id = finding", id="new_id", **named, **times)
     ((last,),) = database.execute("SELECT max(id) FROM findings_incident")

@@ -11,6 +11,7 @@ from bench.run.crowd import each
 from bench.run.ground import Ground, Line, cpu_seconds
 from bench.run.memory import megabytes
 from dashboard.sandbox.kube import until
+from watcher.kube import streams
 
 UPDATES, CRDS, IDLE_SECONDS = 5_000, 500, 60
 MOST_CPU = 3  # per cent of a core
@@ -47,13 +48,16 @@ def idle(ground: Ground) -> list[Line]:
     until("watch of every kind", lambda: ground.one(watched) == count, 300)
     ground.calm(10)
     say("Idling")
-    began, cpu = time.monotonic(), cpu_seconds(pid)
-    time.sleep(ground.scaled(IDLE_SECONDS, 10))
-    share = 100 * (cpu_seconds(pid) - cpu) / (time.monotonic() - began)
+    began, cpu, seconds = time.time(), cpu_seconds(pid), ground.scaled(IDLE_SECONDS, 10)
+    time.sleep(seconds)
+    share = 100 * (cpu_seconds(pid) - cpu) / (time.time() - began)
+    asked = sum(it.at.timestamp() > began for it in ground.journal.requests())
     if (state := ground.limbo.items("/clusters")[0]["state"]) != "fresh":
         raise AssertionError(f"Limbo was idle because the cluster is {state}")
     stuck = ground.one("SELECT count(*) FROM findings_finding WHERE state = 'stuck'")
-    ground.notes.append(f"It idled with {stuck:,} stuck findings, in {megabytes(pid):.0f} MB.")
+    ground.notes.append(
+        f"Idle for {seconds} s with {stuck:,} stuck findings: {megabytes(pid):.0f} MB, and {asked} API requests."
+    )
     relists, minutes = _relists(ground, count), (time.time() - ground.started) / 60
     return [
         Line(f"Idle with {count} CRDs", f"{share:.1f}% of a core", "", "", f"under {MOST_CPU}%", share < MOST_CPU),
@@ -62,14 +66,13 @@ def idle(ground: Ground) -> list[Line]:
 
 
 def _relists(ground: Ground, kinds: int) -> int:
-    """By the API server's log: each list of a whole kind that it answered, but for the first."""
+    """By the API server's log: each time that it began the watcher's list of a kind, but for the first."""
     lists = Counter(
         it.resource
         for it in ground.journal.requests()
-        if (it.verb, it.status, it.namespace) == ("list", 200, "") and it.at.timestamp() > ground.started
-        # The probe asks for one object, and diagnosis for a few, by selector. It reads Leases, which nothing watches.
-        if it.query.get("limit") != "1" and not it.query.keys() & {"continue", "fieldSelector", "labelSelector"}
-        if not it.resource.startswith("leases.")
+        if (it.verb, it.status) == ("list", 200) and it.at.timestamp() > ground.started
+        # The size of its pages tells it from the probe, and from diagnosis reading a few whole objects.
+        if it.query.get("limit") == str(streams.PAGE) and "continue" not in it.query
     )
     if len(lists) < kinds:
         raise AssertionError(f"The API server logged first lists of only {len(lists)} kinds")
