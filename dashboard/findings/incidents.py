@@ -75,7 +75,8 @@ def _describe(ids: Collection[int]) -> list[int]:
 def _description(incident: Incident) -> dict[str, object]:
     everyone = Membership.objects.filter(incident=incident)
     members = everyone.filter(current=True)
-    lead = members.select_related("finding").order_by("-depth", "finding__since", "finding_id").first()
+    # Not `select_related`, with which the database would sort every member's whole diagnosis.
+    lead = members.order_by("-depth", "finding__since", "finding_id").first()
     groups = (members if lead else everyone).values_list("finding__kind", "finding__scope")
     rows = list(groups.annotate(Count("pk"), Min("finding__since"), Min("finding__critical_at")))
     kinds: dict[str, int] = {}

@@ -74,6 +74,7 @@ class StoredCluster:
         self._row, self._overlay = row, overlay
         self.name = row.name
         self.now = timezone.now() + timedelta(seconds=row.clock_offset)
+        self._fresh = row.fresh  # as of `now`: this copy of the row only ages, however well the watcher does
         self.covered = covered(row)
         self._items = Item.objects.filter(cluster_id=row.pk)
         self._scalings: dict[str, tuple[datetime, int] | None] = {}  # asked once for each object that a workload holds
@@ -85,7 +86,7 @@ class StoredCluster:
         return self.covered.blind_spots
 
     def sees(self, kind: Kind, namespace: str | None = None) -> bool:
-        return kind in self.covered.watched and self._row.fresh
+        return kind in self.covered.watched and self._fresh
 
     def _columns(self, kind: Kind | None, wanted: Mapping[str, str | None]) -> dict[str, Any]:
         """Only the filters of the one index that narrows most, so that no query planner picks a worse one."""

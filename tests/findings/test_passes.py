@@ -239,3 +239,16 @@ def test_a_controller_s_history_is_not_read_once_for_each_object_that_it_holds(w
     with CaptureQueriesContext(connection) as queries:
         watched.settle()
     assert len([it for it in queries if 'FROM "watcher_event"' in it["sql"]]) < 10
+
+
+def test_a_pass_that_outlasts_the_watcher_s_last_report_skips_no_deletion(watched, cluster, monkeypatch):
+    buckets, diagnose = [cluster.bucket(name) for name in "ab"], ledger.Ledger.diagnose
+
+    def slow(self, uid):
+        diagnose(self, uid)
+        self._cluster.heard -= timedelta(minutes=1)
+
+    monkeypatch.setattr(ledger.Ledger, "diagnose", slow)
+    watched.store()
+    passes.run(watched.row.pk)
+    assert [finding(it).state for it in buckets] == ["stuck", "stuck"]
