@@ -13,6 +13,7 @@ from bench.drills.listeners import GATED
 from bench.drills.rig import NAMESPACE, VERBS, Rig
 from dashboard.sandbox import props
 from dashboard.sandbox.kube import ApiError, Kube, Ref, until
+from tests.support import unique
 
 CONFIG_MAP = Ref("v1", "ConfigMap")
 CHURN_GAP, CHURN_HELD = 0.25, 3  # so each goes well within the threshold, unless the fault holds it up
@@ -45,7 +46,8 @@ class Cast:
 
     def __init__(self, rig: Rig, name: str) -> None:
         self._kube, self._name = rig.kube, name
-        self.kind = props.crd(rig.stage, f"{name}.example.com/v1", "Widget")
+        # Not named after the drill: `apiserver` is also in the name of a Lease, which would be a sign of a controller.
+        self.kind = props.crd(rig.stage, f"{unique()}.example.com/v1", "Widget")
         self.rules = [{"apiGroups": [self.kind.group], "resources": [self.kind.plural], "verbs": VERBS}]
         self.role = rig.grant(name, self.rules)
         both = (self.kind, CONFIG_MAP)

@@ -71,6 +71,8 @@ class Drill:
         (incident,) = (it for it in fleet.items("/incidents") if it["finalizer"] == cast.remedied.finalizer)
         wish = {"incident": incident["id"], "action": "remove-finalizer", "reason": "a drill"}
         self.plan: Json = fleet.post("/plans", wish, **ASKER)
+        if self.plan["refused"]:
+            raise AssertionError(f"the plan was refused before any fault: {self.plan['refused']}")
         fleet.post(f"/plans/{self.plan['id']}/approve", **APPROVER)
         _await_alert(cast.unsent, rig.receiver.refused)
         rig.gate.hold(self.plan["steps"][1]["object"]["name"])

@@ -55,7 +55,7 @@ FORGERIES = {
     ),
     "while it held objects": (
         "None falsely resolved",
-        lambda seen: {"alerts": [Alert("resolved", "watcher.example.com/cured", early(seen))]},
+        lambda seen: {"alerts": [Alert("resolved", " ".join(seen.parts), early(seen))]},
     ),
     "told nothing": (
         "No alert lost",
