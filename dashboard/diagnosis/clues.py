@@ -178,8 +178,10 @@ def from_names(sight: Sight, question: Question) -> list[tuple[Candidate, Clue]]
         weight = 2 if likeness.mostly_shared(telling, candidate.tokens) else 1.25
         found.append((candidate, Clue("finalizer", weight + 0.25 * min(len(shared) - 1, 3), said)))
     for candidate, shared in _having_any(sight, likeness.driver_tokens(question.driver)).items():
-        said = Evidence(f"Its name or image shares {words.coded(shared)} with driver `{question.driver}`.")
-        found.append((candidate, Clue("driver", min(len(shared), 2), said)))
+        # The finalizer usually repeats the driver's name, so this only tells one CSI workload from another.
+        if "csi" in candidate.tokens:
+            said = Evidence(f"Its name or image shares {words.coded(shared)} with driver `{question.driver}`.")
+            found.append((candidate, Clue("driver", min(len(shared), 2), said)))
     # A guest's controller has nothing to do with the kind's name.
     if not _is_a_guest(sight, *question[:3]):
         found += [(candidate, Clue("group", 1)) for candidate in _having_any(sight, group_tokens(question.kind))]
