@@ -6,6 +6,7 @@ import argparse
 import os
 import platform
 import sys
+import traceback
 from collections.abc import Callable, Collection, Iterator
 
 import psutil
@@ -49,8 +50,7 @@ def _measure(ground: Ground, names: Collection[str]) -> Iterator[Line]:
             baseline = latency.sample(ground)
     ground.grow(size)
     if "scan" in names:
-        report.say("Measuring scan")
-        yield from scan.measure(ground)
+        yield from _tried("scan", scan.measure, ground)
     served: dict[str, Callable[[Ground], list[Line]]] = {
         "memory": memory.measure,
         "latency": lambda ground: latency.measure(ground, baseline, size // 10),
@@ -62,8 +62,17 @@ def _measure(ground: Ground, names: Collection[str]) -> Iterator[Line]:
     if wanted := [name for name in names if name in served]:
         with ground.limbo_up():
             for name in wanted:
-                report.say(f"Measuring {name}")
-                yield from served[name](ground)
+                yield from _tried(name, served[name], ground)
+
+
+def _tried(name: str, measure: Callable[[Ground], list[Line]], ground: Ground) -> list[Line]:
+    """A row that breaks off is a miss, and does not cost the others their run."""
+    report.say(f"Measuring {name}")
+    try:
+        return measure(ground)
+    except Exception as error:
+        traceback.print_exc()
+        return [Line(name, f"broke off with {type(error).__name__}", "", "", "", met=False)]
 
 
 def _row(line: Line) -> list[str]:

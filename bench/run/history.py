@@ -21,6 +21,10 @@ SELECT n, original.uid AS old_uid, original.id AS finding, lower(hex(randomblob(
     lower(hex(randomblob(18))) AS new_uid, datetime('now', printf('-%d seconds', 60 + (:end - n) * :gap)) AS moment
 FROM numbers JOIN originals AS original ON original.place = iif(n % {STUCK_ONE_IN}, n % :ordinary, -1)
 """
+# A history that grew over a month would have been counted for /metrics as it came, and not all in the next minute.
+_TALLIED = """
+REPLACE INTO alerts_tally (name, cursor, horizon, totals) SELECT 'events', max(id), max(id), '{}' FROM watcher_event
+"""
 
 
 class History:
@@ -54,6 +58,7 @@ class History:
                 database.execute(_COPIES, {"first": first, "end": end} | spread)
                 database.execute("BEGIN IMMEDIATE")
                 _copy_deletions(database)
+                database.execute(_TALLIED)
                 database.execute("COMMIT")
                 database.execute("DROP TABLE copy")
                 self._ground.calm(2)

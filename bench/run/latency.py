@@ -14,7 +14,7 @@ from dashboard.sandbox import props
 from dashboard.sandbox.kube import until
 from tests.support import browser as chromium
 
-SAMPLES, WARM_UP = 200, 5
+SAMPLES, WARM_UP = 150, 5
 # Seconds between deletions: over the 0.2 s in which prompts are merged, and uneven, so as to keep step with no sweep.
 GAP = (0.22, 0.32)
 

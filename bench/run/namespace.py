@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import ssl
 import time
@@ -11,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from bench.run.crowd import each, finalizer_of
 from bench.run.ground import Ground, Line, at_most, cpu_seconds
 from dashboard.sandbox import props
-from dashboard.sandbox.kube import Kube, Ref, until
+from dashboard.sandbox.kube import ApiError, Kube, Ref, until
 from dashboard.sandbox.operators import Operator
 
 HELD = 5_000
@@ -46,6 +47,7 @@ def measure(ground: Ground) -> list[Line]:
     ground.notes.append(f"That namespace cost Limbo {cpu_seconds(ground.limbo.process.pid) - cpu:.1f} s of CPU.")
     ground.calm()
     causes = [code for _, code, _ in ground.sql(news, known)]
+    _release(ground, kind, namespace, count)
     slowest, what = f"{max(pages):.2f} s, of {len(pages)}", f"A namespace of {count:,} held objects"
     return [
         at_most(f"{what}, until its incident is whole", diagnosed, marked, 1.3, "s", "to mark them"),
@@ -69,6 +71,16 @@ def _stage(ground: Ground, count: int) -> tuple[Ref, Ref]:
     until("stored objects", lambda: ground.one(stored, kind.kind) == count)
     ground.calm()
     return kind, namespace
+
+
+def _release(ground: Ground, kind: Ref, namespace: Ref, count: int) -> None:
+    buckets = [props.one(kind, f"bucket-{n}", namespace.name) for n in range(count)]
+    each(lambda ref: ground.kube.merge(ref, {"metadata": {"finalizers": None}}), buckets)
+    left = "SELECT count(*) FROM findings_finding WHERE state IN ('deleting', 'stuck') AND kind = ?"
+    until("resolved findings", lambda: not ground.one(left, kind.kind), PATIENCE)
+    # Kubernetes has backed off from the namespace by now, and a change makes it look again.
+    with contextlib.suppress(ApiError):
+        ground.kube.merge(namespace, {"metadata": {"labels": {"emptied": "true"}}})
 
 
 def _marked(kube: Kube, kind: Ref, since: str, count: int) -> float:

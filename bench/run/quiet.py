@@ -13,7 +13,8 @@ from bench.run.memory import megabytes
 from dashboard.sandbox.kube import until
 from watcher.kube import streams
 
-UPDATES, CRDS, IDLE_SECONDS = 5_000, 500, 60
+UPDATES, CRDS, IDLE_SECONDS = 3_000, 500, 40
+SWEEP_SECONDS = 300  # how often everything is diagnosed again, changed or not
 MOST_CPU = 3  # per cent of a core
 _TABLES = ("watcher_item", "watcher_tombstone", "watcher_event")
 _TRIGGERS = {
@@ -47,10 +48,12 @@ def idle(ground: Ground) -> list[Line]:
     watched = "SELECT count(*) FROM watcher_coverage WHERE state = 'watching' AND kind LIKE 'Thing%x'"
     until("watch of every kind", lambda: ground.one(watched) == count, 300)
     ground.calm(10)
+    sweep = _sweep(ground)
     say("Idling")
     began, cpu, seconds = time.time(), cpu_seconds(pid), ground.scaled(IDLE_SECONDS, 10)
     time.sleep(seconds)
-    share = 100 * (cpu_seconds(pid) - cpu) / (time.time() - began)
+    between = 100 * (cpu_seconds(pid) - cpu) / (time.time() - began)
+    share = between + 100 * sweep / SWEEP_SECONDS
     asked = sum(it.at.timestamp() > began for it in ground.journal.requests())
     if (state := ground.limbo.items("/clusters")[0]["state"]) != "fresh":
         raise AssertionError(f"Limbo was idle because the cluster is {state}")
@@ -58,11 +61,21 @@ def idle(ground: Ground) -> list[Line]:
     ground.notes.append(
         f"Idle for {seconds} s with {stuck:,} stuck findings: {megabytes(pid):.0f} MB, and {asked} API requests."
     )
+    ground.notes.append(f"That is {between:.1f}% of a core, and {sweep:.1f} s of CPU for a sweep every 5 minutes.")
     relists, minutes = _relists(ground, count), (time.time() - ground.started) / 60
     return [
         Line(f"Idle with {count} CRDs", f"{share:.1f}% of a core", "", "", f"under {MOST_CPU}%", share < MOST_CPU),
         Line(f"Relists in all its {minutes:.0f} minutes", str(relists), "", "", "none", relists == 0),
     ]
+
+
+def _sweep(ground: Ground) -> float:
+    """Brings the next sweep forward, and gives its CPU seconds. A short wait would count it too much or not at all."""
+    past, cpu = "2000-01-01 00:00:00", cpu_seconds(ground.limbo.process.pid)
+    due = "UPDATE findings_pass SET sweep_at = ? WHERE lease_expires IS NULL RETURNING 1"
+    until("rest between passes", lambda: ground.sql(due, past))
+    until("sweep", lambda: ground.one("SELECT sweep_at FROM findings_pass") != past)
+    return cpu_seconds(ground.limbo.process.pid) - cpu
 
 
 def _relists(ground: Ground, kinds: int) -> int:

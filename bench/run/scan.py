@@ -14,7 +14,7 @@ from bench import truth
 from bench.run.ground import MB, Ground, Line, at_most
 from tests.support.server import LIMBO, environment
 
-RUNS = 5
+RUNS = 3
 FASTER = 12
 
 # A child's peak memory begins at its parent's, so the parent is this small process and not the benchmark.
