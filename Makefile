@@ -3,17 +3,20 @@ PYTHON ?= python3
 WORKERS ?= 3
 BIN := .venv/bin
 
-.PHONY: help demo test lint drill bench screenshot dist browser clean
+.PHONY: help demo test test-all lint drill bench screenshot dist browser clean
 
 help:
-	@sed -n 's/^\([a-z]*\):.*## /make \1\t/p' Makefile | expand -t 18
+	@sed -n 's/^\([a-z-]*\):.*## /make \1\t/p' Makefile | expand -t 18
 
 demo: .venv/.demo ## a real control plane with staged failures, and the dashboard on it
 	@exec $(BIN)/limbo demo $(ARGS)
 
-test: .venv/.dev browser ## every test, then the database tests again on PostgreSQL
-	$(BIN)/pytest -n $(WORKERS) --dist loadfile $(ARGS)
-	LIMBO_TEST_POSTGRES=1 $(BIN)/pytest -n 2 --dist loadfile $(ARGS) || [ $$? = 5 -a -n "$(ARGS)" ]
+test: CHOSEN = -m "not slow"
+test: ## all but the slowest tests, then the database tests again on PostgreSQL
+test-all: ## the same, with the slowest
+test test-all: .venv/.dev browser
+	$(BIN)/pytest -n $(WORKERS) --dist loadfile $(CHOSEN) $(ARGS)
+	LIMBO_TEST_POSTGRES=1 $(BIN)/pytest -n 2 --dist loadfile $(CHOSEN) $(ARGS) || [ $$? = 5 -a -n "$(ARGS)" ]
 
 lint: .venv/.dev ## ruff, mypy and import-linter
 	$(BIN)/ruff check .

@@ -88,8 +88,32 @@ def django_db_modify_db_settings(request):
         settings.DATABASES["default"]["PORT"] = request.getfixturevalue("postgres").port
 
 
+# Together these take longer than all the rest, and CI has 15 minutes on two cores. `make test-all` runs them too.
+SLOW = (
+    "tests/accounts/test_single_sign_on.py",
+    "tests/alerts/test_end_to_end.py",
+    "tests/cli/test_commands.py",
+    "tests/deploy/",
+    "tests/preflight/test_pages.py",
+    "tests/preflight/test_predictions.py",
+    "tests/preflight/test_wait.py",
+    "tests/remediation/test_bulk.py",
+    "tests/remediation/test_interruptions.py",
+    "tests/remediation/test_pages.py",
+    "tests/sandbox/test_demo.py",
+    "tests/server/test_install.py",
+    "tests/server/test_scale_out.py",
+    "tests/ui/test_walks.py",
+    "tests/watcher/test_outages.py",
+)
+
+
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     """The pass on PostgreSQL repeats only the tests that use Django's test database, and no control plane."""
+    for item in items:
+        if item.nodeid.startswith(SLOW):
+            item.add_marker(pytest.mark.slow)
     if not ON_POSTGRES:
         return
 

@@ -137,6 +137,7 @@ def _ids(limbo, people, held, forced, receiver):
         finding = limbo.finding(ref, "controller-down")
         remedy = next(remedy["id"] for remedy in finding["remedies"] if remedy["action"] == action)
         plan = limbo.post("/plans", {"finding": finding["id"], "remedy": remedy, "reason": "testing"}, **asker)
+        assert plan["state"] != "refused", plan
         return {"finding": finding["id"], "remedy": remedy, "plan": plan["id"]}
 
     def first(path, **wanted):
