@@ -101,7 +101,7 @@ def _loose_lease(sight: Sight, finalizer: str, manager: str) -> Lease | None:
     wanted, writer = likeness.tokens(finalizer), manager if likeness.names_one_program(manager) else ""
     others = (it for it in leases(sight) if not it.ref.name.startswith("kube-"))
     alike = [
-        it for it in others if writer in it.writers or likeness.mostly_shared(wanted, likeness.tokens(it.ref.name))
+        it for it in others if writer in it.writers or likeness.lease_is_named_after(it.ref.name, finalizer)
     ]
     present = [it for it in candidates(sight) if it.workload and not it.gone] if alike else []
     loose = (lease for lease in alike if not any(lease.held_by(None, it.name) for it in present))
