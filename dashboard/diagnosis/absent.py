@@ -98,11 +98,9 @@ def _loose_pod(sight: Sight, account: rights.Account, prefix: str) -> Ref | None
 @remembered
 def _loose_lease(sight: Sight, finalizer: str, manager: str) -> Lease | None:
     """One that is named after the finalizer or written by whoever added it, and that no present workload holds."""
-    wanted, writer = likeness.tokens(finalizer), manager if likeness.names_one_program(manager) else ""
+    writer = manager if likeness.names_one_program(manager) else ""
     others = (it for it in leases(sight) if not it.ref.name.startswith("kube-"))
-    alike = [
-        it for it in others if writer in it.writers or likeness.lease_is_named_after(it.ref.name, finalizer)
-    ]
+    alike = [it for it in others if writer in it.writers or likeness.lease_is_named_after(it.ref.name, finalizer)]
     present = [it for it in candidates(sight) if it.workload and not it.gone] if alike else []
     loose = (lease for lease in alike if not any(lease.held_by(None, it.name) for it in present))
     return max(loose, key=lambda lease: lease.renewed, default=None)

@@ -40,6 +40,15 @@ def mostly_shared(wanted: frozenset[str], offered: frozenset[str]) -> bool:
     return bool(wanted) and 2 * len(wanted & offered) >= len(wanted)
 
 
+def lease_is_named_after(lease: str, finalizer: str) -> bool:
+    """Every word of its domain, for a company's operators share a prefix; or kubebuilder's `HASH.DOMAIN`."""
+    domain = finalizer.partition("/")[0]
+    wanted, suffix = tokens(domain), lease.partition(".")[2]
+    if not wanted:
+        return mostly_shared(tokens(finalizer), tokens(lease))
+    return wanted <= tokens(lease) or (bool(tokens(suffix)) and f".{domain}".endswith(f".{suffix}"))
+
+
 def image_name(image: str) -> str:
     return image.partition("@")[0].rpartition("/")[2].partition(":")[0]
 

@@ -102,6 +102,13 @@ def test_a_controller_whose_lease_is_renewed_from_outside_is_not_gone(cluster):
     assert removal(found).refused
 
 
+def test_a_lease_that_only_shares_the_companys_prefix_is_no_sign_of_life(cluster):
+    cluster.operator(replicas=0)
+    spec = {"holderIdentity": "laptop_1", "leaseDurationSeconds": 15, "renewTime": NOW.isoformat()}
+    cluster.add(kinds.LEASE, "acme-fleet-lock", "fleet", spec=spec)
+    assert not removal(cluster.diagnose(cluster.bucket(finalizer="acme-storage.example.com/cleanup"))).refused
+
+
 def test_the_lease_of_a_controller_that_has_just_gone_is_no_sign_of_life(cluster):
     cluster.remove(cluster.operator(replicas=0))
     spec = {"holderIdentity": "storage-1-a_1", "leaseDurationSeconds": 15, "renewTime": NOW.isoformat()}
