@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import logging
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from enum import StrEnum
@@ -38,7 +39,9 @@ def database(data_dir: Path | None, create: bool = True) -> Iterator[None]:
 
     from dashboard.accounts.triggers import TABLE
     from dashboard.accounts.users import AccountError
+    from dashboard.server import logs
 
+    logging.getLogger(logs.AUDIT).setLevel(logging.INFO)  # to stderr: no server hears of what a command records
     try:
         with boot.plainly():
             if not create and TABLE not in connection.introspection.table_names():

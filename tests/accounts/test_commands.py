@@ -25,7 +25,7 @@ def limbo(db, monkeypatch):
     return lambda *words, **options: CliRunner().invoke(app, words, catch_exceptions=False, **options)
 
 
-def test_a_real_process_prints_only_the_token_and_finds_no_log_in_a_wrong_folder(tmp_path):
+def test_a_real_process_prints_only_the_token_logs_its_entries_and_finds_no_log_in_a_wrong_folder(tmp_path):
     def run(*words):
         command = [*LIMBO, *words, f"--data-dir={tmp_path / 'data'}"]
         return subprocess.run(command, env=environment(), capture_output=True, text=True)
@@ -35,6 +35,11 @@ def test_a_real_process_prints_only_the_token_and_finds_no_log_in_a_wrong_folder
     assert (missing.returncode, missing.stdout) == (2, "")
     assert "holds no audit log" in missing.stderr
     assert re.fullmatch(r"limbo_[\w-]{43}\n", made.stdout), made.stderr
+    assert [json.loads(line)["audit"]["action"] for line in made.stderr.splitlines()] == [
+        "user.created",
+        "token.created",
+    ]
+    assert made.stdout.strip() not in made.stderr
 
 
 def test_tokens_are_made_listed_and_revoked(limbo):
