@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+from datetime import timedelta
+
+from django.conf import settings
 from django.contrib import auth
 from django.http import HttpRequest
 from django.urls import reverse
+from django.utils import timezone
 from django.utils.http import url_has_allowed_host_and_scheme
 
 from dashboard.accounts import audit
@@ -16,6 +20,9 @@ BACKEND = "django.contrib.auth.backends.ModelBackend"
 def begin(request: HttpRequest, user: User, method: str) -> None:
     audit.record("session.signed-in", actor=user, request=request, object=f"User {user.username}", method=method)
     auth.login(request, user, BACKEND)
+    # A fixed time: Django would count afresh whenever the session changes, as merely starting single sign-on makes it.
+    request.session.set_expiry(timezone.now() + timedelta(seconds=settings.SESSION_COOKIE_AGE))
+    request.session.clear_expired()
 
 
 def refuse(request: HttpRequest, username: str, method: str, why: str) -> None:

@@ -94,6 +94,7 @@ def set_password(user: User, password: str, by: By = COMMAND_LINE) -> None:
     check_password(password, user)
     user.set_password(password)
     user.save(update_fields=["password"])
+    user.links.all().delete()  # whoever holds one could replace this password
     by.record("user.password-set", user)
 
 

@@ -3,6 +3,7 @@ from urllib.parse import urlsplit
 
 import pytest
 from axes.models import AccessAttempt
+from django.contrib.sessions.models import Session
 from django.test import Client
 from django.utils import timezone
 
@@ -52,6 +53,19 @@ def test_signing_in_and_out_is_audited_with_the_address(client, account):
 )
 def test_signing_in_never_leads_off_the_site(client, account, target):
     assert attempt(client, next=target).url == "/"
+
+
+def test_a_session_ends_on_time_whatever_is_stored_in_it_later_and_is_then_forgotten(client, account):
+    attempt(client)
+    ends, session = Session.objects.get().expire_date, client.session
+
+    session["state"] = "as starting single sign-on leaves one"
+    session.save()
+    assert Session.objects.get().expire_date == ends
+
+    Session.objects.update(expire_date=timezone.now())
+    attempt(Client())
+    assert Session.objects.get().session_key != session.session_key
 
 
 def test_five_wrong_passwords_lock_that_name_out_from_that_address(client, account):
@@ -113,13 +127,15 @@ def test_of_two_who_hold_a_link_at_once_only_one_spends_it():
     assert [links.spend(link) for link in (links.find(secret), links.find(secret))] == [True, False]
 
 
-@pytest.mark.parametrize("end", ["expired", "replaced", "disabled"])
+@pytest.mark.parametrize("end", ["expired", "replaced", "password set", "disabled"])
 def test_a_link_stops_working(client, end):
     path = link_path()
     if end == "expired":
         SignInLink.objects.update(expires=timezone.now())
     elif end == "replaced":
         link_path()
+    elif end == "password set":
+        users.set_password(User.objects.get(), PASSWORD)
     else:
         users.disable(User.objects.get())
         users.enable(User.objects.get())
