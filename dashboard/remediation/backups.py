@@ -48,7 +48,8 @@ def manifest(live: Json) -> str:
         meta["annotations"] = kept
     if dropped := sorted(annotations.keys() - kept.keys()):
         notes.append(f"Left out, as they may hold secrets: the annotations {', '.join(dropped)}.")
-    if names := _drop_env_values(saved):
+    # In a definition, `env` is the schema of such a field.
+    if record.key != kinds.CRD and (names := _drop_env_values(saved)):
         notes.append(f"Left out: the env values of {', '.join(sorted(names))}. Fill them in before you apply this.")
     if record.finalizers:
         notes.append(f"Left out, for their controllers to add again: the finalizers {', '.join(record.finalizers)}.")

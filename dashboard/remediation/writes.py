@@ -13,6 +13,7 @@ from dashboard.diagnosis.types import Action, Remedy
 from dashboard.remediation import backups
 from watcher import kinds
 from watcher.kube.client import JSON, JSON_PATCH
+from watcher.kube.decode import record_of
 from watcher.records import Json, Resource
 
 RESTARTED = "kubectl.kubernetes.io/restartedAt"
@@ -187,8 +188,11 @@ def _delete_leftover(target: Target) -> Write:
     if "deletionTimestamp" in target.meta:
         raise Inapplicable("It is already being deleted.")
     content = {name: value for name, value in target.live.items() if name not in ("metadata", "status")}
+    record = record_of(target.live)
     rests_on = {
         "owners": [owner.get("uid") for owner in target.meta.get("ownerReferences") or ()],
+        # A tool adopts an object, or asks for it to be kept, by these alone.
+        "marks of ownership": digest((record.mark, record.annotations))[:16],
         "finalizers": target.finalizers,
         # Not even a digest of a Secret's values is kept.
         "content": target.meta.get("resourceVersion")

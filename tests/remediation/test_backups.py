@@ -72,6 +72,14 @@ def test_env_values_are_left_out_in_every_shape_and_the_backup_says_so():
     assert spec["env"] == {"A": SECRET}
 
 
+def test_a_definition_keeps_the_schema_of_a_field_named_env():
+    schema = {"type": "object", "properties": {"env": {"type": "array", "items": {"type": "string"}}}}
+    spec = {"versions": [{"name": "v1", "schema": {"openAPIV3Schema": schema}}]}
+    definition = custom(spec) | {"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition"}
+
+    assert yaml.safe_load(manifest(definition))["spec"] == spec
+
+
 def test_a_secret_keeps_only_annotations_that_are_known_to_be_harmless():
     annotations = {"openshift.io/token-secret.value": SECRET, "meta.helm.sh/release-name": "shop"}
     secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "a", "annotations": annotations}}

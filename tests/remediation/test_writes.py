@@ -140,14 +140,23 @@ def test_finalize_removes_one_entry_and_keeps_the_namespace_s_labels(stage, clie
     assert namespace["metadata"]["labels"]["team"] == "blue"
 
 
-def test_a_leftover_s_write_rests_on_its_content_and_not_on_its_annotations(stage, home):
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"data": {"a": "2"}},
+        {"metadata": {"annotations": {"meta.helm.sh/release-name": "adopter"}}},
+        {"metadata": {"annotations": {"helm.sh/resource-policy": "keep"}}},
+        {"metadata": {"labels": {"kapp.k14s.io/app": "1"}}},
+    ],
+)
+def test_a_leftover_s_write_rests_on_its_content_and_who_claims_it_and_on_no_other_annotation(stage, home, change):
     ref = leftover(stage, home)
     target = reader(stage, Action.DELETE_LEFTOVER, ref)
     before = writes.build(target()).rests_on
 
     stage.admin.merge(ref, {"metadata": {"annotations": {"noise": "1"}}})
     assert writes.build(target()).rests_on == before
-    stage.admin.merge(ref, {"data": {"a": "2"}})
+    stage.admin.merge(ref, change)
     assert writes.build(target()).rests_on != before
 
 
