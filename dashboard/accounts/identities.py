@@ -66,7 +66,8 @@ def _name(claims: Claims) -> str:
 def admit(identity: Identity, request: HttpRequest) -> User:
     """Never by name or e-mail address, which people can often choose at the provider."""
     with transaction.atomic():
-        user = User.objects.select_for_update().filter(sso_subject=identity.subject).first()
+        # Not the key, or this would deadlock with whoever holds the audit log's lock and commits a row of this user's.
+        user = User.objects.select_for_update(no_key=True).filter(sso_subject=identity.subject).first()
         if user:
             _refresh(user, identity, request)
         elif identity.role:

@@ -100,7 +100,7 @@ def stop(actor: Actor, reason: str) -> None:
     # That has stopped them. They are cancelled too, so that resuming does not set them off again.
     for plan in Plan.objects.filter(state=Plan.State.APPLYING):
         with transaction.atomic():
-            plan.refresh_from_db(from_queryset=Plan.objects.select_for_update())
+            plan.refresh_from_db(from_queryset=Plan.objects.locked())
             _withdraw(actor, plan, "Remediation was stopped")
 
 
@@ -134,7 +134,7 @@ def _decide(
 ) -> None:
     """Under the plan's lock, so that of two clicks the second sees what the first did."""
     with transaction.atomic():
-        plan.refresh_from_db(from_queryset=Plan.objects.select_for_update())
+        plan.refresh_from_db(from_queryset=Plan.objects.locked())
         now = timezone.now()
         allowed = actor.user.can(Role.OPERATOR) and Plan.objects.visible_to(actor.user).filter(pk=plan.pk).exists()
         if not (wrong := objection(now) if allowed else (403, "This needs an operator whose scope covers the plan.")):

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import logging
-import time
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 import msgspec
 from django.db import IntegrityError, transaction
@@ -41,7 +40,7 @@ def apply_step(step: Step) -> None:
         check = inspection.run()
         if check.failure:
             raise Inapplicable(check.failure.detail)
-        _commit(step, check, inspection.object)
+        written = _commit(step, check, inspection.object)
     except Inapplicable as refusal:
         return refuse(step, str(refusal), inspection.check)
     except Overtaken:
@@ -49,9 +48,15 @@ def apply_step(step: Step) -> None:
     except Exception:
         log.exception("Plan %s could not check a write or store its audit entry, and did not make it.", plan.pk)
         return _abandon(step)
-    began = time.monotonic()
+
+    def in_time() -> bool:
+        return timezone.now() - written < timedelta(seconds=REPEAT_WITHIN)
+
+    if not in_time():
+        said = "Nothing was written: the audit entry took too long to store. Make a new plan."
+        return _conclude(step, Step.State.FAILED, said, "not-applied")
     try:
-        inspection.send(dry_run=False, may_repeat=lambda: time.monotonic() - began < REPEAT_WITHIN)
+        inspection.send(dry_run=False, may_repeat=in_time)
     except Inapplicable as refusal:
         return _conclude(step, Step.State.REFUSED, str(refusal), after=writes.outline(inspection.object))
     except KubeError as error:
@@ -86,11 +91,12 @@ def refuse(step: Step, why: str, check: Check) -> None:
             trail.record_step("remedy.refused", step, "refused", why=why, **trail.grounds(check))
 
 
-def _commit(step: Step, check: Check, before: Json) -> None:
-    """The step, its backup and its audit entry are stored together or not at all."""
-    plan, backup, now = step.plan, backups.manifest(before), timezone.now()
+def _commit(step: Step, check: Check, before: Json) -> datetime:
+    """The step, its backup and its audit entry are stored together or not at all. Recovery counts from this time."""
+    plan, backup = step.plan, backups.manifest(before)
     try:
         with transaction.atomic():
+            now = timezone.now()  # after the wait for SQLite's lock
             if not Plan.objects.filter(pk=plan.pk, fence=plan.fence).update(due=now + SETTLES_IN):
                 raise Overtaken
             if why := policy.why_off(plan.cluster.name):  # the guards took time
@@ -106,6 +112,7 @@ def _commit(step: Step, check: Check, before: Json) -> None:
         if Step.objects.filter(cluster_id=step.cluster_id, remedy=step.remedy, state__in=Step.UNDER_WAY).exists():
             raise Inapplicable("Another plan has just made this write.") from None
         raise
+    return now
 
 
 def _abandon(step: Step) -> None:

@@ -6,13 +6,15 @@ from datetime import datetime, timedelta
 
 import msgspec
 from django.db import transaction
+from django.db.models import Q
 from django.utils import timezone
 
 from dashboard.diagnosis.types import Cause
 from dashboard.findings.models import Finding
+from dashboard.findings.stored import covered
 from dashboard.remediation import trail
 from dashboard.remediation.models import Plan, Step
-from watcher.models import Item
+from watcher.models import Cluster, Item, Tombstone
 
 # A revived controller needs a while to start, and the namespace controller backs off for 5 to 12 s more.
 PATIENCE = timedelta(seconds=45)
@@ -23,14 +25,15 @@ LOOK_EVERY = timedelta(minutes=1)  # a diagnosis pass prompts a look sooner
 def follow(plan: Plan) -> datetime | None:
     """When to look next, if ever."""
     now = timezone.now()
-    steps = list(plan.steps.filter(state__in=Step.FOLLOWED, written__gt=now - FOLLOW_FOR).defer("backup"))
+    # An applied step must get its result however late, for until then no other plan may make the same write.
+    followed = Q(state=Step.State.APPLIED) | Q(state=Step.State.BLOCKED, written__gt=now - FOLLOW_FOR)
+    steps = list(plan.steps.filter(followed).defer("backup"))
     if not steps or not plan.cluster.fresh:  # what a stale inventory lacks is not thereby gone
         return now + LOOK_EVERY / 6 if steps else None
-    items = Item.objects.filter(cluster_id=plan.cluster_id, uid__in=[step.subject_uid for step in steps])
-    present = set(items.values_list("uid", flat=True))
-    findings = Finding.objects.open().in_bulk([step.finding for step in steps if step.subject_uid in present])
+    gone = _gone(plan, steps)
+    findings = Finding.objects.open().in_bulk([step.finding for step in steps if step.subject_uid not in gone])
     for step in steps:
-        if step.subject_uid not in present:
+        if step.subject_uid in gone:
             _report(step, Step.State.GONE, None)
             continue
         finding = findings.get(step.finding)
@@ -41,6 +44,17 @@ def follow(plan: Plan) -> datetime | None:
     if any(step.state == Step.State.APPLIED for step in steps):
         return now + timedelta(seconds=1)
     return now + LOOK_EVERY if any(step.state == Step.State.BLOCKED for step in steps) else None
+
+
+def _gone(plan: Plan, steps: list[Step]) -> set[str]:
+    """The inventory also drops the objects of a kind that is no longer read, and those are not thereby gone."""
+    these = {"cluster_id": plan.cluster_id, "uid__in": [step.subject_uid for step in steps]}
+    present = set(Item.objects.filter(**these).values_list("uid", flat=True))
+    if not (absent := [step for step in steps if step.subject_uid not in present]):
+        return set()
+    buried = set(Tombstone.objects.filter(**these).values_list("uid", flat=True))
+    watched = covered(Cluster.objects.get(pk=plan.cluster_id)).watched
+    return {step.subject_uid for step in absent if step.subject_uid in buried or step.checked.subject.key in watched}
 
 
 def _untreated(step: Step, cause: Cause) -> bool:

@@ -31,6 +31,10 @@ class StepsBySubject(ScopedQuerySet["Step"]):
 
 
 class PlanQuerySet(models.QuerySet["Plan"]):
+    def locked(self) -> PlanQuerySet:
+        """Not the key: a worker checks a follow-up's foreign key as it commits, while it holds the audit log's lock."""
+        return self.select_for_update(no_key=True)
+
     def visible_to(self, user: User) -> PlanQuerySet:
         """Those whose every object, changed or waiting, the user may see."""
         if scope_of(user).everything:
@@ -122,7 +126,6 @@ class Step(models.Model):
 
     UNFINISHED = (State.PENDING, State.WRITING)
     UNDER_WAY = (State.WRITING, State.APPLIED)
-    FOLLOWED = (State.APPLIED, State.BLOCKED)
 
     plan = models.ForeignKey(Plan, models.CASCADE, related_name="steps")
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="+", db_index=False)

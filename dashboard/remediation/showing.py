@@ -36,7 +36,7 @@ class Shown:
             case Step.State.BLOCKED if self.blocked_by:
                 return f"Applied, still blocked: {self.blocked_by}"
             case Step.State.BLOCKED:
-                return f"Applied, but {subject} is still there. Limbo knows of nothing that holds it."
+                return f"Applied, but {subject} was not seen to go. Limbo knows of nothing that holds it."
             case Step.State.WRITING:
                 return self.step.outcome or "Writing."
             case Step.State.REFUSED if failure:

@@ -76,7 +76,7 @@ def _lapse(plan_id: int) -> bool:
     if not unused.exists():
         return False
     with transaction.atomic():
-        if not (plan := unused.select_for_update().first()):
+        if not (plan := unused.locked().first()):
             return False
         ends = plan.created + PLAN_LASTS
         if ends <= now:

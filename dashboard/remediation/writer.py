@@ -14,6 +14,8 @@ from watcher.kube.errors import ApiError, ConfigError, KubeError
 MANAGER = "limbo"
 # The API server gives a write up after this many seconds, so recovery knows when one can no longer land.
 WRITE_TIMEOUT = 30
+# Admission comes before the write. A conversion webhook can fail after it, and a proxy's page may quote any name.
+_BY_ADMISSION = ("failed calling webhook", "admission webhook")
 
 
 def as_limbo(cluster: str) -> Client:
@@ -61,7 +63,7 @@ def lost_a_race(error: KubeError) -> bool:
 
 def surely_not_made(error: KubeError) -> bool:
     if isinstance(error, ApiError):
-        return error.status < 500 or "webhook" in error.message
+        return error.status < 500 or any(words in error.message for words in _BY_ADMISSION)
     return isinstance(error, ConfigError)
 
 

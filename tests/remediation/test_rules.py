@@ -1,23 +1,28 @@
 """Policy, bad input and the passing of time, with no cluster."""
 
+import time
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import closing
 from datetime import timedelta
 
 import pytest
+from django.db import connection, connections, transaction
 from django.test import Client
 from django.urls import reverse
 from django.utils import timezone
 from msgspec.structs import replace
 
 from dashboard import runtime
-from dashboard.accounts import tokens
+from dashboard.accounts import audit, tokens
 from dashboard.accounts.models import AuditEntry, User
 from dashboard.diagnosis.types import Risk
-from dashboard.remediation import decisions, planning, policy, tasks, writer
-from dashboard.remediation.models import Plan, Step
+from dashboard.remediation import decisions, execution, planning, policy, tasks, trail, writer
+from dashboard.remediation.guards import Inspection
+from dashboard.remediation.models import FollowUp, Plan, Step
 from dashboard.remediation.planning import Denied, Wish
 from dashboard.remediation.trail import Actor
 from tests.ui import rows
-from watcher.kube.errors import ConfigError
+from watcher.kube.errors import ApiError, ConfigError
 from watcher.models import Cluster, Item
 
 pytestmark = pytest.mark.django_db
@@ -208,6 +213,7 @@ def test_an_object_is_called_gone_only_by_a_fresh_inventory(asker, finding):
     assert (Plan.objects.get().state, Step.objects.get().blocker.code) == ("blocked", "controller-down")
 
     Item.objects.all().delete()
+    rows.tombstone(finding.cluster, finding.diagnosis.object)
     Cluster.objects.update(error="no answer")
     tasks.look(plan.pk)
     assert Plan.objects.get().state == "blocked"
@@ -215,6 +221,78 @@ def test_an_object_is_called_gone_only_by_a_fresh_inventory(asker, finding):
     Cluster.objects.update(error="")
     tasks.advance(plan.pk)
     assert (Plan.objects.get().state, Plan.objects.get().due) == ("gone", None)
+
+
+@pytest.mark.parametrize(("coverage", "state"), [("watching", "gone"), ("excluded", "blocked")])
+def test_an_object_is_not_called_gone_because_its_kind_is_no_longer_read(asker, finding, coverage, state):
+    plan = plan_in("applied", "applied", asker, finding, applied=rows.ago(minutes=1))
+    finding.cluster.coverage.create(group=finding.group, kind=finding.kind, state=coverage)
+
+    tasks.look(plan.pk)
+
+    assert Plan.objects.get().state == state
+
+
+def test_a_write_gets_its_result_however_long_limbo_was_off_and_so_can_be_made_again(asker, finding):
+    plan = plan_in("applied", "applied", asker, finding, applied=rows.ago(days=8))
+    rows.item(finding.cluster, finding.diagnosis.object)
+
+    tasks.advance(plan.pk)
+
+    assert Plan.objects.get().state == "blocked"
+    assert not Step.objects.filter(state__in=Step.UNDER_WAY).exists()
+
+
+def test_no_write_begins_so_long_after_its_audit_entry_that_recovery_could_miss_it(asker, finding, monkeypatch):
+    plan, sent, record = plan_in("applying", "pending", asker, finding, applied=timezone.now()), [], trail.record_step
+    monkeypatch.setattr(policy, "why_off", lambda cluster: "")
+    monkeypatch.setattr(Inspection, "run", lambda self: replace(self.shown, guards=()))
+    monkeypatch.setattr(Inspection, "send", lambda self, **options: sent.append(options))
+    monkeypatch.setattr(execution, "REPEAT_WITHIN", 0.01)
+    monkeypatch.setattr(trail, "record_step", lambda *args, **data: (time.sleep(0.02), record(*args, **data)))
+
+    tasks.advance(plan.pk)
+
+    assert (sent, Plan.objects.get().state) == ([], "failed")
+    assert AuditEntry.objects.get(action="remedy.outcome").outcome == "not-applied"
+
+
+@pytest.mark.parametrize(
+    ("status", "said", "sure"),
+    [
+        (403, "forbidden", True),
+        (500, 'Internal error occurred: failed calling webhook "a.example.com": connection refused', True),
+        (500, "conversion webhook for a.example.com/v1, Kind=App failed", False),
+        (504, "upstream timed out: /apis/apps/v1/namespaces/a/deployments/cert-manager-webhook/scale", False),
+    ],
+)
+def test_a_server_error_proves_a_write_unmade_only_if_it_came_from_admission(status, said, sure):
+    assert writer.surely_not_made(ApiError(status, said)) == sure
+
+
+@pytest.mark.django_db(transaction=True)
+@pytest.mark.parametrize("withdraw", [decisions.cancel, lambda actor, plan: decisions.stop(actor, "")])
+def test_cancelling_does_not_deadlock_with_a_worker_that_records_an_outcome(asker, finding, monkeypatch, withdraw):
+    if connection.vendor != "postgresql":
+        pytest.skip("SQLite has one lock")
+    plan, go_on = plan_in("applying", "pending", asker, finding, applied=timezone.now()), decisions._withdraw
+
+    def record_an_outcome():
+        with closing(connections["default"]), transaction.atomic():
+            FollowUp.objects.create(plan=plan, cluster=plan.cluster)
+            audit.record("remedy.outcome", actor=None)
+
+    def under_the_plan_s_lock(*args):
+        outcomes.append(pool.submit(record_an_outcome))
+        wait(outcomes, timeout=3)
+        go_on(*args)
+
+    outcomes = []
+    monkeypatch.setattr(decisions, "_withdraw", under_the_plan_s_lock)
+    with ThreadPoolExecutor(1) as pool:
+        withdraw(asker, plan)
+
+    assert (outcomes[0].exception(), Step.objects.get().state) == (None, "cancelled")
 
 
 def test_an_idle_sweep_is_one_query(django_assert_num_queries):
