@@ -9,10 +9,12 @@ from msgspec.structs import replace
 
 from dashboard import runtime
 from dashboard.alerts import outbox
+from dashboard.alerts.members import UNSEEN
 from dashboard.alerts.message import Event, Message
 from dashboard.alerts.models import Alert, Recipient, Silence
+from dashboard.alerts.receivers import PAGERS
 from dashboard.alerts.receivers.alertmanager import KEEPALIVE
-from dashboard.alerts.routes import Share, shares
+from dashboard.alerts.routes import shares
 from dashboard.alerts.troubles import Trouble
 
 
@@ -69,19 +71,33 @@ class Audience:
                 due = recipient.refreshed + KEEPALIVE
                 self.deadlines.append(due if due > self.now else self.now + KEEPALIVE)
 
-    def resolve(self) -> None:
-        """To those who were told, whatever the routes and the silences have come to say."""
-        for name, recipient in self.recipients.items():
-            last = recipient.message
-            if self.trouble and (share := self._last_share(self.trouble, name, last)):
-                message = self.trouble.message(Event.RESOLVED, share.members, share.scope)
-            else:
-                summary = f"No longer so: {last.summary}"
-                message = replace(last, event=Event.RESOLVED, at=self.now, summary=summary, advice="")
-            self._send(name, replace(message, severity=last.severity))
+    def end(self) -> None:
+        """To those who were told, whatever the routes and the silences have come to say. A pager may have to wait."""
+        for name, recipient in list(self.recipients.items()):
+            if self._end_for(name, recipient):
+                self.recipients.pop(name).delete()
 
-    def _last_share(self, trouble: Trouble, name: str, last: Message) -> Share | None:
-        return shares(self.alert.cluster, trouble.members, last.severity, trouble.culprit).get(name)
+    def _end_for(self, name: str, recipient: Recipient) -> bool:
+        """Whether it is owed nothing more."""
+        trouble, last, pager = self.trouble, recipient.message, self.types.get(name) in PAGERS
+        members = trouble.members if trouble else []
+        if share := trouble and shares(self.alert.cluster, members, last.severity, trouble.culprit).get(name):
+            members = share.members
+        event = Event.RESOLVED if trouble and all(member.finished for member in members) else Event.CLOSED
+        if trouble and share:
+            message = replace(trouble.message(event, members, share.scope), severity=last.severity)
+        else:
+            news = "No longer so" if event is Event.RESOLVED else "Ended, but not every object is known to be gone"
+            message = replace(last, event=event, at=self.now, summary=f"{news}: {last.summary}", advice="")
+        # A pager's only word for an end is "resolved". So it must have another alert open for whatever remains.
+        if pager and trouble and not trouble.handed_over([member for member in members if member.remains], name):
+            if self.types[name] == "alertmanager" and self._stale(recipient):
+                self._send(name, replace(message if share else last, event=Event.KEEPALIVE, at=self.now))
+            return False
+        unknown = not trouble or any(member.state == UNSEEN for member in members)
+        if not (pager and unknown):
+            self._send(name, message)
+        return True
 
     def _stale(self, recipient: Recipient) -> bool:
         return recipient.refreshed + KEEPALIVE <= self.now and not self._backed_up(recipient.receiver)

@@ -18,7 +18,7 @@ from django.utils import timezone
 
 from dashboard import runtime
 from dashboard.alerts import outbox, receivers
-from dashboard.alerts.message import Event
+from dashboard.alerts.message import ENDS, Event
 from dashboard.alerts.models import Attempt, Delivery, Outlet, new_token
 from dashboard.alerts.receivers.outcome import Outcome
 from dashboard.config.schema import Receiver
@@ -100,7 +100,7 @@ class Courier:
 
     def _unheard(self, delivery: Delivery) -> bool:
         """A pager ignores the end of what it does not know, and may know it from an attempt that seemed to fail."""
-        if delivery.event != Event.RESOLVED or self.receiver.type in receivers.PAGERS:
+        if delivery.event not in ENDS or self.receiver.type in receivers.PAGERS:
             return False
         told = Delivery.objects.filter(alert=delivery.alert_id, receiver=delivery.receiver, state=Delivery.State.SENT)
         return not told.exists()

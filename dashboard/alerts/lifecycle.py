@@ -1,4 +1,4 @@
-"""Moves one alert along: waiting, firing, critical, resolved."""
+"""Moves one alert along: waiting, firing, critical, and then resolved or closed."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from django.utils import timezone
 from dashboard.accounts.scope import Scope
 from dashboard.alerts.audience import Audience
 from dashboard.alerts.message import CRITICAL, Event
-from dashboard.alerts.models import Alert
+from dashboard.alerts.models import Alert, Recipient
 from dashboard.alerts.troubles import Trouble, trouble_of
 from dashboard.findings.live import announce
 from dashboard.findings.models import Incident
@@ -21,6 +21,8 @@ RECHECK = timedelta(minutes=10)
 POLL = timedelta(seconds=10)
 # An alert that is this overdue was not being judged: Limbo itself was down.
 OVERDUE = timedelta(minutes=1)
+# How long an alert whose cause has ended waits for its objects to go. Longer than the slowest built-in threshold.
+FINISH_WITHIN = timedelta(hours=1)
 
 
 def advance(alert_id: int, stamp: str) -> None:
@@ -38,6 +40,18 @@ def advance(alert_id: int, stamp: str) -> None:
             alert.save()
         if before != (alert.state, alert.severity, alert.cleared, alert.stamp):
             announce("alerts")
+
+
+def release_pagers() -> None:
+    """Ends, as soon as that is true, the pages of closed alerts that had to stay open."""
+    owing = Recipient.objects.filter(alert__state=Alert.State.CLOSED).values_list("alert", flat=True)
+    for alert_id in set(owing):
+        with transaction.atomic():
+            alert, now = Alert.objects.select_for_update().get(id=alert_id), timezone.now()
+            if alert.cluster.active:
+                Audience(alert, trouble_of(alert, now), now).end()
+            else:
+                alert.recipients.all().delete()
 
 
 class Step:
@@ -94,9 +108,12 @@ class Step:
     def _ease(self, trouble: Trouble | None, audience: Audience) -> None:
         alert = self.alert
         alert.cleared = alert.cleared or self.now
-        if trouble and not self._reached(alert.cleared + trouble.resolve_wait()):
-            # The wait shortens as soon as the last object goes.
+        if trouble and not self._reached(alert.cleared + trouble.config.resolve_wait):
+            return
+        if trouble and alert.fired and trouble.undecided() and not self._reached(alert.cleared + FINISH_WITHIN):
+            # Nothing announces that the last object has gone, or that another alert has taken it over.
             self.deadlines.append(self.now + timedelta(seconds=2))
             return
-        audience.resolve()
-        alert.state, alert.ended = Alert.State.RESOLVED, self.now
+        audience.end()
+        finished = trouble and all(member.finished for member in trouble.members)
+        alert.state, alert.ended = Alert.State.RESOLVED if finished else Alert.State.CLOSED, self.now

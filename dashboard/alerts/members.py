@@ -5,8 +5,14 @@ from __future__ import annotations
 from datetime import datetime
 from typing import NamedTuple
 
-from dashboard.findings.models import Incident, Membership
-from watcher.models import Item
+from django.db.models import Exists, OuterRef, QuerySet
+
+from dashboard.diagnosis.types import State
+from dashboard.findings.models import OPEN, Incident, Membership
+from watcher.models import Item, Tombstone
+
+# A finding also ends when its kind is excluded or forgotten. Only a tombstone shows that the object went.
+UNSEEN = "unseen"
 
 
 class Member(NamedTuple):
@@ -17,6 +23,15 @@ class Member(NamedTuple):
     state: str = ""
     since: datetime | None = None
     labels: dict[str, str] = {}
+    id: str = ""
+
+    @property
+    def remains(self) -> bool:
+        return self.state in OPEN
+
+    @property
+    def finished(self) -> bool:
+        return not self.remains and self.state != UNSEEN
 
     @property
     def title(self) -> str:
@@ -27,12 +42,25 @@ class Member(NamedTuple):
 WHOLE_CLUSTER = Member()
 
 
+_COLUMNS = [f"finding__{field}" for field in Member._fields]
+_OUTERMOST = ("-depth", "finding__since", "finding__name")
+
+
 def members_of(incident: Incident) -> list[Member]:
-    """The outermost first. Once it is resolved, every member that it had."""
-    rows = Membership.objects.filter(incident=incident).order_by("-depth", "finding__since", "finding__name")
-    if incident.resolved is None:
-        rows = rows.filter(current=True)
-    return [Member(*row) for row in rows.values_list(*(f"finding__{field}" for field in Member._fields))]
+    """Its present members, the outermost first."""
+    rows = Membership.objects.filter(incident=incident, current=True).order_by(*_OUTERMOST)
+    return [Member(*row) for row in rows.values_list(*_COLUMNS)]
+
+
+def as_they_are_now(memberships: QuerySet[Membership]) -> list[Member]:
+    """Past members, each once, the outermost first."""
+    went = Tombstone.objects.filter(cluster=OuterRef("finding__cluster"), uid=OuterRef("finding__uid"))
+    members: dict[str, Member] = {}
+    for *row, gone in memberships.order_by(*_OUTERMOST).values_list(*_COLUMNS, Exists(went)):
+        member = Member(*row)
+        unseen = member.state == State.RESOLVED and not gone
+        members.setdefault(member.id, member._replace(state=UNSEEN) if unseen else member)
+    return list(members.values())
 
 
 def with_namespace_labels(cluster_id: int, members: list[Member]) -> list[Member]:

@@ -17,9 +17,13 @@ class Event(StrEnum):
     REMINDER = "reminder"
     KEEPALIVE = "keepalive"  # Alertmanager only: it forgets what is not repeated
     ACKNOWLEDGED = "acknowledged"  # PagerDuty only
-    RESOLVED = "resolved"
+    RESOLVED = "resolved"  # every object that the receiver was told of is gone
+    CLOSED = "closed"  # the cause has ended, but not every deletion was seen to finish
     DIGEST = "digest"
     TEST = "test"
+
+
+ENDS = (Event.RESOLVED, Event.CLOSED)
 
 
 class Message(Struct, frozen=True, kw_only=True, omit_defaults=True):

@@ -31,6 +31,7 @@ class Alert(models.Model):
         WAITING = "waiting"
         FIRING = "firing"
         RESOLVED = "resolved"
+        CLOSED = "closed"  # its cause ended, but not every deletion was seen to finish
         WITHDRAWN = "withdrawn"  # its cluster is no longer watched, so nobody knows how it ended
 
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="alerts")
@@ -58,7 +59,7 @@ class Alert(models.Model):
 
 
 class Recipient(models.Model):
-    """A receiver that was told of an alert, and so is owed the notice of its end."""
+    """A receiver that was told of an alert, and so is owed the notice of its end. The row goes with that notice."""
 
     alert = models.ForeignKey(Alert, models.CASCADE, related_name="recipients", db_index=False)
     receiver = models.TextField()

@@ -8,7 +8,7 @@ from typing import Any
 from django.db.models import Exists, OuterRef, QuerySet
 
 from dashboard.alerts import outbox
-from dashboard.alerts.models import Alert, Attempt, Delivery, Silence
+from dashboard.alerts.models import Alert, Attempt, Delivery, Recipient, Silence
 
 # Small enough that SQLite's other writers hardly wait.
 BATCH = 500
@@ -18,7 +18,9 @@ def prune(before: datetime) -> None:
     _delete(Attempt.objects.filter(at__lt=before))
     # An open alert keeps its deliveries: they say who is owed the notice of its end.
     _delete(Delivery.objects.filter(alert=None, finished__lt=before))
-    _delete(Alert.objects.filter(~Exists(outbox.pending().filter(alert=OuterRef("id"))), ended__lt=before))
+    owed = Exists(outbox.pending().filter(alert=OuterRef("id")))
+    paging = Exists(Recipient.objects.filter(alert=OuterRef("id"), alert__state=Alert.State.CLOSED))
+    _delete(Alert.objects.filter(~owed, ~paging, ended__lt=before))
     _delete(Silence.objects.filter(expires__lt=before))
 
 

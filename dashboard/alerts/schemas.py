@@ -16,7 +16,7 @@ class AlertItem(Schema):
     cluster: str
     cause: str = Field(description="The incident's cause, or `stale-cluster` or `blind-spot`")
     incident: int | None
-    state: str = Field(description="waiting, firing, resolved or withdrawn")
+    state: str = Field(description="waiting, firing, resolved, closed or withdrawn")
     severity: str
     summary: str
     fired: str | None

@@ -5,7 +5,7 @@ from __future__ import annotations
 from django.utils import timezone
 
 from dashboard import runtime
-from dashboard.alerts import courier, digest, retention, tallies
+from dashboard.alerts import courier, digest, lifecycle, retention, tallies
 from dashboard.alerts.review import review
 from dashboard.celery import app, every
 
@@ -21,6 +21,11 @@ def sweep(cluster_id: int | None = None) -> None:
 @app.task(name="alerts.deliver")
 def deliver() -> None:
     courier.dispatch()
+
+
+@app.task(name="alerts.release")
+def release_pagers() -> None:
+    lifecycle.release_pagers()
 
 
 @app.task(name="alerts.digest")
@@ -39,6 +44,7 @@ def prune() -> None:
 
 
 every(2, "alerts.sweep")
+every(15, "alerts.release")
 every(15, "alerts.digest")
 every(60, "alerts.tally")
 every(3600, "alerts.prune")

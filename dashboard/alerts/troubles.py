@@ -7,23 +7,24 @@ from collections import Counter
 from datetime import datetime, timedelta
 from functools import cached_property
 
+from django.db.models import QuerySet
 from msgspec.structs import replace
 
 from dashboard import runtime
 from dashboard.accounts.redaction import is_hidden, redact_cause
 from dashboard.accounts.scope import Scope, teams_for
 from dashboard.alerts import blindness, wording
-from dashboard.alerts.members import WHOLE_CLUSTER, Member, members_of
-from dashboard.alerts.message import Event, Message
-from dashboard.alerts.models import Alert
+from dashboard.alerts.members import WHOLE_CLUSTER, Member, as_they_are_now, members_of
+from dashboard.alerts.message import ENDS, Event, Message
+from dashboard.alerts.models import Alert, Delivery
 from dashboard.config.durations import say_duration
 from dashboard.diagnosis.types import Code, State
-from dashboard.findings.models import Finding, Incident
+from dashboard.findings.models import Finding, Incident, Membership
 from watcher.models import Coverage
 from watcher.records import Ref
 
 # After a cure, objects stay for a while with no better cause than these: Kubernetes' controllers back off, and a
-# restarted one has a queue. That is neither the end of the old alert nor a new one, unless it lasts for SETTLE.
+# restarted one has a queue. That is no new alert, unless it lasts for SETTLE.
 AFTERMATH = (Code.UNEXPLAINED, Code.CONTROLLER_SILENT)
 SETTLE = timedelta(minutes=2)
 STALE_CRITICAL_AFTER = timedelta(minutes=30)
@@ -54,8 +55,13 @@ class Trouble(ABC):
     def critical_at(self) -> datetime | None:
         return None
 
-    def resolve_wait(self) -> timedelta:
-        return self.config.resolve_wait
+    def undecided(self) -> bool:
+        """Once it is no longer present: whether it is too soon to say what became of its objects."""
+        return False
+
+    def handed_over(self, members: list[Member], receiver: str) -> bool:
+        """Whether the receiver has had another alert, which still fires, for each of these."""
+        return not members
 
     @cached_property
     def members(self) -> list[Member]:
@@ -93,21 +99,34 @@ class Stuck(Trouble):
 
     def _inherited(self) -> bool:
         """Whether an alert that is about to end has already told of every member."""
-        ending = Incident.objects.filter(cluster=self.cluster, alerts__state=Alert.State.FIRING).exclude(resolved=None)
+        ending = self.cluster.incidents.filter(alerts__state=Alert.State.FIRING, resolved__gt=self.now - SETTLE)
         told = Finding.objects.filter(memberships__incident__in=ending)
         return not self.incident.members.filter(current=True).exclude(finding__in=told).exists()
 
     def critical_at(self) -> datetime:
         return self.incident.critical_at - self.offset
 
-    def resolve_wait(self) -> timedelta:
-        lingering = self.incident.findings.filter(state=State.STUCK, cause__in=AFTERMATH)
-        settling = self.alert.state == Alert.State.FIRING and lingering.exists()
-        return max(self.config.resolve_wait, SETTLE) if settling else self.config.resolve_wait
+    def undecided(self) -> bool:
+        remaining = self._everyone().filter(finding__state__in=(State.DELETING, State.STUCK))
+        return remaining.exclude(finding__in=self._alerted().values("finding")).exists()
+
+    def handed_over(self, members: list[Member], receiver: str) -> bool:
+        sent = Delivery.objects.filter(receiver=receiver, state=Delivery.State.SENT, alert__ended=None)
+        covered = self._alerted().filter(incident__in=sent.values("alert__incident"))
+        return not members or {member.id for member in members} <= set(covered.values_list("finding", flat=True))
+
+    def _alerted(self) -> QuerySet[Membership]:
+        firing = Alert.objects.filter(cluster=self.cluster, ended=None, state=Alert.State.FIRING)
+        return Membership.objects.filter(incident__in=firing.values("incident"), current=True)
+
+    def _everyone(self) -> QuerySet[Membership]:
+        """Of each incident that the alert has spanned."""
+        span = (self.alert.first_incident or self.incident.id, self.incident.id)
+        return Membership.objects.filter(incident__in=self.cluster.incidents.filter(key=self.alert.key, id__range=span))
 
     @cached_property
     def members(self) -> list[Member]:
-        return members_of(self.incident)
+        return as_they_are_now(self._everyone()) if self.incident.resolved else members_of(self.incident)
 
     def message(self, event: Event, members: list[Member], scope: Scope) -> Message:
         name = self.cluster.name
@@ -116,17 +135,18 @@ class Stuck(Trouble):
         # The team of a culprit is told how much it holds up, but not the names.
         named = [member for member in members if scope.allows(name, member.scope)]
         shown = members if len(members) > 1 or named else [members[0]._replace(namespace="", name="(hidden)")]
-        if event is Event.RESOLVED:
+        if event in ENDS:
             summary = wording.unblocked(name, shown, (self.alert.cleared or self.now) - since, cause.reason)
         else:
             summary = wording.blocked(name, shown, self.now - since, cause.reason)
         scopes = sorted({member.scope for member in named})
+        listed = [member for member in named if not member.finished] if event is Event.CLOSED else named
         return replace(
             self._base(event, since, summary),
             cause=cause.code.value,
             url=runtime.link("incident", self.incident.id),
-            advice="" if event is Event.RESOLVED else cause.advice,
-            details=wording.some([member.title for member in named]) if len(members) > 1 else (),
+            advice="" if event in ENDS else cause.advice,
+            details=wording.some([member.title for member in listed]) if len(members) > 1 else (),
             count=len(members),
             kinds=dict(Counter(member.kind for member in members)),
             namespaces=tuple(filter(None, scopes))[:MOST_NAMESPACES],

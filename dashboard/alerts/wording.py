@@ -6,11 +6,18 @@ from collections import Counter
 from collections.abc import Sequence
 from datetime import timedelta
 
-from dashboard.alerts.members import Member
+from dashboard.alerts.members import UNSEEN, Member
 from dashboard.config.durations import say_duration
 from dashboard.diagnosis import words
+from dashboard.diagnosis.types import State
 
 EXAMPLES = 5
+_UNFINISHED: dict[str, str] = {
+    State.STUCK: "still stuck for another reason",
+    State.DELETING: "still being deleted",
+    State.LEFTOVER: "left over",
+    UNSEEN: "not known to be gone",
+}
 
 
 def counted(count: int, kind: str) -> str:
@@ -34,14 +41,18 @@ def blocked(cluster: str, members: Sequence[Member], age: timedelta, reason: str
 
 
 def unblocked(cluster: str, members: Sequence[Member], age: timedelta, reason: str) -> str:
-    """A cause can end and leave its objects stuck on another, which must not read as if all were well."""
-    one, stuck = len(members) == 1, sum(member.state == "stuck" for member in members)
+    """A cause can end and leave its objects where they are, which must not read as if all were well."""
+    one, states = len(members) == 1, Counter(member.state for member in members)
     after = f"after {say_duration(age)}"
-    if not stuck:
-        news = f"{subject(members)} {'is' if one else 'are'} no longer blocked, {after}."
+    left = [
+        f"{'it' if one else f'{count:,} of them'} {'is' if count == 1 else 'are'} {fate}"
+        for state, fate in _UNFINISHED.items()
+        if (count := states[state])
+    ]
+    if left:
+        news = f"the alert on {subject(members)} ended {after}, but {words.listed(left)}."
     else:
-        still = "it is" if one else f"{stuck:,} of them {'is' if stuck == 1 else 'are'}"
-        news = f"one thing that blocked {subject(members)} ended {after}, but {still} still stuck for another reason."
+        news = f"{subject(members)} {'is' if one else 'are'} no longer blocked, {after}."
     return f"{cluster}: {news} The alert was: {reason.rstrip('.')}."
 
 

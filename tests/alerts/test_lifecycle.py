@@ -146,17 +146,94 @@ def test_objects_that_stay_stuck_after_the_cure_are_not_called_well(world):
 
     assert [(message.event, message.cause) for message in world.told()] == [
         ("firing", "api-unavailable"),
-        ("resolved", "api-unavailable"),
         ("firing", "unexplained"),
+        ("closed", "api-unavailable"),
     ]
-    assert "it is still stuck for another reason" in world.told()[1].summary
+    assert "it is still stuck for another reason" in world.told()[2].summary
+    assert [alert.state for alert in Alert.objects.order_by("id")] == ["closed", "firing"]
 
 
 def test_a_new_definite_cause_is_told_without_delay(world):
     world.rediagnose(world.fire(), **DEAD_API)
     world.wait(seconds=10)
 
-    assert world.events() == ["firing", "resolved", "firing"]
+    assert world.events() == ["firing", "firing"]
+
+
+def test_an_alert_resolves_only_when_its_objects_have_gone(world):
+    incident = world.fire()
+    world.leave(incident, State.DELETING)
+    world.wait(minutes=50)
+    assert world.events() == ["firing"]
+
+    world.resolve(incident)
+
+    assert world.events() == ["firing", "resolved"]
+
+
+def test_a_deletion_that_outlasts_the_wait_closes_the_alert_but_not_the_page(world):
+    world.configure(unsent("ops"), unsent("pager", "pagerduty"), unsent("am", "alertmanager"))
+    incident = world.fire()
+    world.leave(incident, State.DELETING)
+    for _ in range(2):
+        world.accept()
+        world.wait(hours=1)
+    world.accept()
+    world.wait(minutes=1)
+    world.accept()
+    retention.prune(rows.ago(days=-1))
+    assert (world.events(), world.events("pager")) == (["firing", "closed"], ["firing"])
+    assert set(world.events("am")) == {"firing", "keepalive"}
+    assert all("it is still being deleted" in world.told(name)[-1].summary for name in ("ops", "am"))
+
+    world.resolve(incident)
+    world.wait(minutes=5)
+
+    assert (world.events(), world.events("pager")) == (["firing", "closed"], ["firing", "resolved"])
+    assert world.events("am")[-1] == "resolved"
+
+
+def test_a_page_ends_only_once_the_pager_has_the_one_that_takes_over(world):
+    world.configure(unsent("ops", "pagerduty"))
+    incident = world.fire()
+    world.accept()
+    world.rediagnose(incident, **DEAD_API)
+    world.live(minutes=1)
+    assert world.events() == ["firing", "firing"]
+
+    world.accept()
+    world.live(minutes=1)
+
+    assert world.events() == ["firing", "firing", "closed"]
+
+
+def test_objects_that_left_before_a_recurrence_still_count_at_the_end(world):
+    world.configure(unsent("ops"), resolve_wait="50s")
+    first = world.fire(rows.bucket("a"), rows.bucket("b"))
+    world.rediagnose(first, **DEAD_API)
+    world.resolve(world.fire(rows.bucket("c")))
+
+    assert world.events() == ["firing", "firing", "closed"]
+    assert "2 of them are still stuck" in world.told()[-1].summary
+    assert world.told()[-1].details == ("Bucket `shop/a`", "Bucket `shop/b`")
+
+
+def test_excluding_a_kind_finishes_no_deletion(world):
+    world.configure(unsent("ops"), unsent("pager", "pagerduty"))
+    world.leave(world.fire(), State.RESOLVED)
+    world.live(minutes=1)
+
+    assert (world.events(), world.events("pager")) == (["firing", "closed"], ["firing"])
+    assert "it is not known to be gone" in world.told()[1].summary
+
+
+def test_a_receiver_that_the_routes_have_dropped_is_not_told_that_all_is_well(world):
+    world.rediagnose(world.fire(), **DEAD_API)
+    world.configure(unsent("ops"), routes=[{"receivers": []}])
+    world.live(minutes=1)
+
+    assert world.events() == ["firing", "closed"]
+    assert world.told()[1].summary.startswith("Ended, but not every object is known to be gone")
 
 
 @pytest.mark.parametrize("outage", [{"error": "refused"}, {"synced": False}, {"heard": None}])

@@ -67,6 +67,17 @@ def test_pagerduty_gets_one_dedup_key_from_trigger_to_resolve_within_its_limits(
     assert hook.bodies[0]["links"][0]["href"].endswith(f"/incidents/{incident.id}")
 
 
+def test_a_change_of_cause_is_not_called_resolved(world, hook):
+    world.configure({"name": "ops", "type": "webhook", "url": hook.url})
+    world.rediagnose(world.fire(), **DEAD_API)
+    world.live(minutes=1)
+    world.deliver()
+
+    assert [body["status"] for body in hook.bodies] == ["firing", "firing", "closed"]
+    assert hook.bodies[2]["incident"]["id"] == hook.bodies[0]["incident"]["id"]
+    assert hook.bodies[2]["text"].startswith("Closed, not finished: controller-down in prod")
+
+
 def test_a_test_leaves_no_incident_open_in_pagerduty(world, hook, person):
     world.configure({"name": "ops", "type": "pagerduty", "url": hook.url, "routing_key": "r" * 32})
     assert person("olga").post("/api/v1/receivers/ops/test").status_code == 202

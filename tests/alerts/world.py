@@ -6,13 +6,13 @@ import yaml
 from django.utils import timezone
 
 from dashboard import runtime
-from dashboard.alerts import courier
+from dashboard.alerts import courier, lifecycle
 from dashboard.alerts.models import Delivery
 from dashboard.alerts.review import review
 from dashboard.diagnosis.types import Code, State
 from dashboard.findings.models import Finding, Incident, Membership, Pass
 from tests.ui import rows
-from watcher.models import Cluster
+from watcher.models import Cluster, Tombstone
 from watcher.records import Ref
 
 API = Ref("apiregistration.k8s.io/v1", "APIService", None, "v1beta1.metrics.k8s.io", "uid-api")
@@ -71,7 +71,13 @@ class World:
         Incident.objects.filter(id=incident.id).update(count=incident.members.count(), changed=timezone.now())
 
     def cure(self, incident):
-        incident.findings.update(state=State.RESOLVED, resolved=timezone.now())
+        for finding in incident.findings.exclude(uid__in=Tombstone.objects.values("uid")):
+            rows.tombstone(self.cluster, finding.diagnosis.object)
+        self.leave(incident, State.RESOLVED)
+
+    def leave(self, incident, state):
+        """Its cause ends, and no object is seen to go."""
+        incident.findings.update(state=state, resolved=timezone.now() if state == State.RESOLVED else None)
         self._close(incident)
 
     def rediagnose(self, incident, **cause):
@@ -102,6 +108,7 @@ class World:
         review()
         self.skip(**length)
         review()
+        lifecycle.release_pagers()
 
     def live(self, minutes):
         """With sweeps all along."""

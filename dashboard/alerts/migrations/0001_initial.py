@@ -54,7 +54,7 @@ class Migration(migrations.Migration):
                 ('type', models.CharField(choices=[('incident', 'Incident'), ('stale-cluster', 'Stale'), ('blind-spot', 'Blind')], max_length=16)),
                 ('token', models.CharField(default=dashboard.alerts.models.new_token, max_length=32)),
                 ('first_incident', models.BigIntegerField(null=True)),
-                ('state', models.CharField(choices=[('waiting', 'Waiting'), ('firing', 'Firing'), ('resolved', 'Resolved'), ('withdrawn', 'Withdrawn')], default='waiting', max_length=10)),
+                ('state', models.CharField(choices=[('waiting', 'Waiting'), ('firing', 'Firing'), ('resolved', 'Resolved'), ('closed', 'Closed'), ('withdrawn', 'Withdrawn')], default='waiting', max_length=10)),
                 ('severity', models.CharField(default='warning', max_length=8)),
                 ('summary', models.TextField(blank=True)),
                 ('opened', models.DateTimeField(default=django.utils.timezone.now)),

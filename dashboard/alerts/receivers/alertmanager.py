@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 import msgspec
 from django.utils import timezone
 
-from dashboard.alerts.message import Event, Message
+from dashboard.alerts.message import ENDS, Event, Message
 from dashboard.alerts.receivers import http
 from dashboard.alerts.receivers.outcome import Outcome
 from dashboard.alerts.receivers.text import inert
@@ -25,7 +25,7 @@ _NAMES = {"stale-cluster": "LimboClusterStale", "blind-spot": "LimboBlindSpot", 
 
 def send(receiver: Receiver, message: Message, idempotency_key: str) -> Outcome:
     valid_for = timedelta(minutes=5) if message.event is Event.TEST else VALID_FOR
-    ends = message.at if message.event is Event.RESOLVED else timezone.now() + valid_for
+    ends = message.at if message.event in ENDS else timezone.now() + valid_for
     labels = {
         "alertname": _NAMES.get(message.cause, "LimboDeletionStuck"),
         "cluster": message.cluster,

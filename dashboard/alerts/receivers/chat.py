@@ -50,6 +50,7 @@ def title(message: Message) -> str:
     state = {
         Event.FIRING: message.severity.capitalize(),
         Event.ESCALATED: "Now critical",
+        Event.CLOSED: "Closed, not finished",
         Event.REMINDER: "Still critical" if message.severity == CRITICAL else "Reminder",
     }.get(message.event, message.event.capitalize())
     about = f"{message.cause} in {message.cluster}" if message.cluster else "Limbo can reach this receiver"
@@ -104,8 +105,8 @@ def _notify(receiver: Receiver, message: Message) -> Outcome:
     _muffler.cover()
     service.redirects = False
     urgent = NotifyType.FAILURE if message.severity == CRITICAL else NotifyType.WARNING
-    tones = {Event.RESOLVED: NotifyType.SUCCESS, Event.DIGEST: NotifyType.INFO, Event.TEST: NotifyType.INFO}
-    tone = tones.get(message.event, urgent)
+    calm = dict.fromkeys((Event.CLOSED, Event.DIGEST, Event.TEST), NotifyType.INFO)
+    tone = (calm | {Event.RESOLVED: NotifyType.SUCCESS}).get(message.event, urgent)
     if service.notify(body=body(message), title=title(message), notify_type=tone, body_format=NotifyFormat.TEXT):
         return Outcome(f"{service.service_name} accepted it.", accepted=True)
     status = _muffler.statuses[threading.current_thread()]

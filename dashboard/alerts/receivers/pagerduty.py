@@ -14,7 +14,7 @@ from watcher.records import Json
 
 URL = "https://events.pagerduty.com/v2/enqueue"
 LONGEST_SUMMARY = 1024
-_ACTIONS = {Event.RESOLVED: "resolve", Event.ACKNOWLEDGED: "acknowledge"}
+_ACTIONS = {Event.RESOLVED: "resolve", Event.CLOSED: "resolve", Event.ACKNOWLEDGED: "acknowledge"}
 
 
 def send(receiver: Receiver, message: Message, idempotency_key: str) -> Outcome:

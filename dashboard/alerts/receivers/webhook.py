@@ -15,7 +15,7 @@ from dashboard.config.schema import Receiver
 from dashboard.diagnosis.report import timestamp
 from watcher.records import Json
 
-_OWN_STATUS = (Event.RESOLVED, Event.DIGEST, Event.TEST)
+_OWN_STATUS = (Event.RESOLVED, Event.CLOSED, Event.DIGEST, Event.TEST)
 
 
 def send(receiver: Receiver, message: Message, idempotency_key: str) -> Outcome:
