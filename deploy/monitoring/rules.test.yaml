@@ -90,9 +90,23 @@ tests:
       - eval_time: 3m
         alertname: LimboDeletionsStuck
         exp_alerts:
-          - exp_labels: {severity: warning, cluster: prod, cause: api-unavailable}
+          - exp_labels: {severity: warning, cluster: prod}
             exp_annotations:
-              summary: "prod: 40 stuck, with the cause api-unavailable."
+              summary: "prod: 40 stuck."
+              description: Limbo's first page names the culprit and the safest fix.
+
+  - name: an object whose cause keeps changing is one alert throughout
+    interval: 1m
+    input_series:
+      - {series: 'limbo_findings{cluster="prod", state="stuck", cause="controller-down"}', values: 1 stale 1 stale 1 stale}
+      - {series: 'limbo_findings{cluster="prod", state="stuck", cause="controller-silent"}', values: _ 1 stale 1 stale 1}
+    alert_rule_test:
+      - eval_time: 5m
+        alertname: LimboDeletionsStuck
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster: prod}
+            exp_annotations:
+              summary: "prod: 1 stuck."
               description: Limbo's first page names the culprit and the safest fix.
 
   - name: a warning is not critical

@@ -46,13 +46,14 @@ groups:
   # These repeat, with less detail, what Limbo's own alerts say. Leave them out if Limbo has receivers.
   - name: limbo-deletions
     rules:
+      # Not by cause: a change of cause would read as resolved, and one that keeps changing would never fire.
       - alert: LimboDeletionsStuck
-        expr: max by (cluster, cause) (limbo_findings{state="stuck"}) > 0
+        expr: sum by (cluster) (max by (cluster, cause) (limbo_findings{state="stuck"})) > 0
         for: 2m
         labels:
           severity: warning
         annotations:
-          summary: "{{ $labels.cluster }}: {{ $value }} stuck, with the cause {{ $labels.cause }}."
+          summary: "{{ $labels.cluster }}: {{ $value }} stuck."
           description: Limbo's first page names the culprit and the safest fix.
       - alert: LimboDeletionsCritical
         expr: max by (cluster) (limbo_alerts_firing{severity="critical"}) > 0
