@@ -35,6 +35,8 @@ class Credentials:
         host = urlsplit(self.server).hostname or ""
         self.proxy = context.cluster.proxy_url or _proxy_from_environment(self.server, host)
         self.compress = not context.cluster.disable_compression and not _within(host, "127.0.0.0/8", "::1")
+        # kubectl sends no credentials over plain HTTP, so a kubeconfig that pairs the two works, and looks harmless.
+        self._in_the_clear = urlsplit(self.server).scheme == "http" and not _within(host, "127.0.0.0/8", "::1")
         self._context, self._kubeconfig = context, kubeconfig
         self._lock = threading.RLock()
         self._grant: plugins.Grant | ConfigError | None = None
@@ -54,9 +56,9 @@ class Credentials:
             token = (token or self._plugin().token or "").strip()
         if not (token.isascii() and token.isprintable()):
             raise ConfigError(f"The token of context {self.name!r} has a line break or odd character. Copy it again.")
-        if token:
+        if token and not self._in_the_clear:
             headers["Authorization"] = f"Bearer {token}"
-        elif user.username:
+        elif user.username and not self._in_the_clear:
             headers["Authorization"] = "Basic " + base64.b64encode(f"{user.username}:{user.password}".encode()).decode()
         if user.as_user:
             headers["Impersonate-User"] = user.as_user

@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 from pathlib import Path
 from typing import Any, TypeVar
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 import msgspec
 import yaml
@@ -136,7 +136,9 @@ def load_context(kubeconfig: str | None, name: str | None) -> Context:
                 f"Context {name!r} uses the {section} {wanted!r}, which is not in {where}. Add it, or pass --context."
             )
     user = _user(*users[choice.user]) if choice.user else User()
-    return Context(name, _server(*clusters[choice.cluster]), user, choice.namespace)
+    server = _server(*clusters[choice.cluster])
+    _move_login(server, user)
+    return Context(name, server, user, choice.namespace)
 
 
 def context_names(kubeconfig: str | None) -> list[str]:
@@ -231,6 +233,15 @@ def _server(path: Path, entry: _Entry) -> Server:
         fault = f"Cluster {entry.name!r} in {path} has no valid proxy-url"
         server.proxy_url = _address(server.proxy_url, ("http", "https"), fault)
     return server
+
+
+def _move_login(server: Server, user: User) -> None:
+    """The address is stored, shown and quoted in alerts, so a password must not stay in it."""
+    parts = urlsplit(server.server)
+    if parts.username is not None:
+        server.server = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
+        if not user.username:
+            user.username, user.password = unquote(parts.username), unquote(parts.password or "")
 
 
 def _address(url: str, schemes: tuple[str, ...], fault: str) -> str:

@@ -245,3 +245,28 @@ def test_requests_go_through_the_kubeconfigs_proxy(plane, connect):
         assert whoami(client)["username"] == "admin"
     assert asked[0].startswith(f"CONNECT 127.0.0.1:{plane.admin.port}")
     assert f"proxy-authorization: Basic {encoded(b'me:p@ss')}" in asked
+
+
+def written(tmp_path, server, **user):
+    config = {
+        "clusters": [{"name": "it", "cluster": {"server": server}}],
+        "users": [{"name": "it", "user": user}],
+        "contexts": [{"name": "it", "context": {"cluster": "it", "user": "it"}}],
+    }
+    (tmp_path / "kubeconfig").write_text(json.dumps(config))
+    return Credentials.load(str(tmp_path / "kubeconfig"), "it")
+
+
+@pytest.mark.parametrize("user", [{"token": "s3cr3t"}, {"username": "me", "password": "s3cr3t"}])
+@pytest.mark.parametrize(
+    ("server", "sent"), [("http://api.invalid", False), ("https://api.invalid", True), ("http://127.0.0.1:1", True)]
+)
+def test_no_credential_crosses_a_network_in_the_clear(tmp_path, user, server, sent):
+    assert ("Authorization" in written(tmp_path, server, **user).headers()) == sent
+
+
+def test_a_password_in_the_servers_address_is_used_and_never_shown(tmp_path):
+    loaded = written(tmp_path, "https://me:s3%40cr3t@api.invalid:6443/k8s")
+
+    assert loaded.server == "https://api.invalid:6443/k8s"
+    assert loaded.headers()["Authorization"] == f"Basic {encoded(b'me:s3@cr3t')}"
