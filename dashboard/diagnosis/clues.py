@@ -64,11 +64,40 @@ def _belongs_to_kind(sight: Sight, finalizer: str, kind: Kind) -> bool:
 
 
 @remembered
+def _named_after_others(sight: Sight, kind: Kind, finalizer: str) -> list[rights.Account] | None:
+    """The operators, if any remain, that it is named after. None unless that rules out the kind's own."""
+    entry = sight.catalog.lookup(finalizer, kind)
+    if not (resource := sight.resource(kind)) or (entry and entry.runs == "shared"):
+        return None
+
+    def writers(part: str = "", least: Aim = Aim.GROUP) -> set[rights.Account]:
+        found = rights.grants_on(sight, kind.group, resource.plural + part, rights.UPDATE)
+        return {it.account for it, aim in found if it.account and aim >= least and not rights.is_for_users(it)}
+
+    def is_named_so(candidate: Candidate) -> bool:
+        leases = leases_of(sight, candidate.namespace, candidate.name)
+        by_lease = any(likeness.lease_is_named_after(it.ref.name, finalizer) for it in leases)
+        return by_lease or likeness.mostly_shared(likeness.tokens(domain), candidate.tokens)
+
+    domain, by_group = finalizer.partition("/")[0], rights.accounts_by_group(sight)
+    known = {*by_group, *(it.group for it in sight.resources())}
+    groups = [it for it in known if not likeness.built_in(it) and f".{domain}".endswith(f".{it}")]
+    runners = {account for group in groups for account in by_group.get(group, ())}
+    named = {it for it in writers() if any(map(is_named_so, by_account(sight).get(it, ())))}
+    named |= runners & writers(least=Aim.EVERYTHING)
+    uninstalled = groups and not runners  # and its CRDs were left, as they usually are
+    own = writers("/status") or writers("/finalizers")
+    return sorted(named) if own and (named or uninstalled) and own.isdisjoint(named) else None
+
+
+@remembered
 def _is_a_guest(sight: Sight, kind: Kind, finalizer: str, manager: str) -> bool:
     """Someone else's finalizer on an operator's kind: that operator's rights then say little."""
     if not finalizer or likeness.built_in(kind.group) or _belongs_to_kind(sight, finalizer, kind):
         return False
     if likeness.manager_tokens(manager) or likeness.is_deploy_tool(manager):
+        return True
+    if _named_after_others(sight, kind, finalizer) is not None:
         return True
     others = {name for record in sight.records(kind) for name in record.finalizers}
     return any(_belongs_to_kind(sight, name, kind) for name in others)
@@ -185,6 +214,10 @@ def from_names(sight: Sight, question: Question) -> list[tuple[Candidate, Clue]]
     # A guest's controller has nothing to do with the kind's name.
     if not _is_a_guest(sight, *question[:3]):
         found += [(candidate, Clue("group", 1)) for candidate in _having_any(sight, group_tokens(question.kind))]
+    else:
+        said = Evidence("It may update the kind, and the finalizer is named after it, not after the kind's operator.")
+        for account in _named_after_others(sight, question.kind, question.finalizer) or ():
+            found += [(candidate, Clue("domain", 1, said)) for candidate in by_account(sight).get(account, ())]
     return found
 
 

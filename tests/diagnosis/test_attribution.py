@@ -71,6 +71,33 @@ def test_the_same_vendors_other_finalizer_is_not_the_operators(cluster):
         assert verdict(cluster, cluster.add(kind, finalizer, "shop", **held))[1] == expected
 
 
+AUDIT = "audit.acme.io/archive"
+RUNS_BUCKETS = Rule((BUCKET.group,), ("buckets", "buckets/status", "buckets/finalizers"), WRITE)
+
+
+@pytest.mark.parametrize("trace", ["workload", "kinds", None])
+def test_another_operators_finalizer_is_told_apart_although_both_are_called_manager(cluster, trace):
+    cluster.operator("storage-operator", rule=RUNS_BUCKETS)
+    lease(cluster, "storage-operator", name="1a2b.storage.example.com")
+    if trace == "workload":
+        cluster.operator("audit-operator", replicas=0)
+    elif trace == "kinds":
+        cluster.serve(Kind("audit.acme.io", "Trail"))
+    expected = {
+        "workload": ("controller-down", "audit-operator"),
+        "kinds": ("controller-unknown", None),
+        None: ("controller-silent", "storage-operator"),
+    }
+    assert verdict(cluster, cluster.bucket(finalizer=AUDIT, managers={AUDIT: "manager"})) == expected[trace]
+
+
+def test_a_finalizer_that_is_named_after_an_operators_second_group_is_its_own(cluster):
+    cluster.serve(Kind("audit.acme.io", "Trail"))
+    cluster.operator("zeus", rule=(RUNS_BUCKETS, Rule(("audit.acme.io",), ("trails",), WRITE)))
+    bucket = cluster.bucket(finalizer=AUDIT, managers={AUDIT: "manager"})
+    assert verdict(cluster, bucket) == ("controller-silent", "zeus")
+
+
 @pytest.mark.parametrize("remembered", [True, False])
 def test_a_webhook_that_outlives_its_controller_does_not_take_its_place(cluster, remembered):
     controller = cluster.operator("storage", replicas=0)
