@@ -29,7 +29,7 @@ def definition_of(sight: Sight, kind: Kind) -> Record | None:
     return sight.find(kinds.CRD, None, resource.name) if resource and "." in kind.group else None
 
 
-def _above(sight: Sight, start: Record) -> dict[str, Record]:
+def all_above(sight: Sight, start: Record) -> dict[str, Record]:
     """The object, and all whose deletion takes it along: owners, namespaces and CRDs, and theirs."""
     found, queue = {start.uid: start}, [start]
     while queue:
@@ -49,7 +49,7 @@ def _above(sight: Sight, start: Record) -> dict[str, Record]:
 def _takers(sight: Sight, candidate: Candidate) -> dict[str, Record]:
     """The deletions under way that take this controller with them, or took it."""
     if candidate.workload:
-        above = _above(sight, candidate.workload)
+        above = all_above(sight, candidate.workload)
     else:
         above = {home.uid: home} if (home := namespace_of(sight, candidate.namespace)) else {}
     went = candidate.gone.at if candidate.gone else None
@@ -72,7 +72,7 @@ def shared_deletion(sight: Sight, record: Record, candidate: Candidate) -> Evide
     present = candidate.workload and not candidate.gone
     if not takers or (present and not doomed_by(sight, candidate)):
         return None
-    for uid, root in _above(sight, record).items():
+    for uid, root in all_above(sight, record).items():
         waits = uid == record.uid or root.key in (kinds.NAMESPACE, kinds.CRD) or FOREGROUND in root.finalizers
         if uid not in takers or not waits:
             continue

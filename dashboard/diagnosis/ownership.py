@@ -9,10 +9,10 @@ from dashboard.config.durations import say_duration
 from dashboard.diagnosis import admission, apis, control_plane, remedies, words
 from dashboard.diagnosis.attribution import attribute
 from dashboard.diagnosis.clues import Question
-from dashboard.diagnosis.deadlock import FOREGROUND
+from dashboard.diagnosis.deadlock import FOREGROUND, all_above, definition_of, namespace_of
 from dashboard.diagnosis.kubectl import kind_word, kubectl, on
 from dashboard.diagnosis.namespaces import refused_deletes
-from dashboard.diagnosis.sight import Sight
+from dashboard.diagnosis.sight import Sight, remembered
 from dashboard.diagnosis.steps import Follow, Hold, Note, incident, ripe
 from dashboard.diagnosis.types import Cause, Code, Confidence, Edge, Evidence
 from watcher.records import Record
@@ -66,6 +66,33 @@ def orphan_waits(sight: Sight, owner: Record) -> Iterator[Note]:
     if not refused:
         yield from (Edge(owner.ref, it.ref, "must orphan", len(dependents)) for it in dependents[:1])
         yield from control_plane.left_to_kubernetes(sight, owner, ORPHAN, "nothing is known to refuse the orphaning")
+
+
+@remembered
+def _deleting_by_owner(sight: Sight) -> dict[str, list[Record]]:
+    found: dict[str, list[Record]] = {}
+    for record in sight.deleting():
+        for uid in {link.uid for link in record.owners}:
+            found.setdefault(uid, []).append(record)
+    return found
+
+
+def going_before(sight: Sight, owner: Record) -> list[Record]:
+    """The deleting dependents that an operator may be waiting for, where the collector itself waits for none."""
+    if not owner.requested or {FOREGROUND, ORPHAN} & set(owner.finalizers) or not sight.passed(ripe(sight, owner)):
+        return []
+    # Those that were born since are its cleanup's own, which may come and go for ever.
+    older = (it for it in _deleting_by_owner(sight).get(owner.uid, ()) if it.created <= owner.requested + IN_FLIGHT)
+    found = [it for it in older if owner.namespace in (None, it.namespace)]
+    above = all_above(sight, owner) if found else {}
+    return [it for it in found if it.uid not in above]
+
+
+def deleted_for(sight: Sight, owner: Record, dependent: Record) -> bool:
+    """Whether it was asked to go since its owner was, and not by Kubernetes. That shows an operator at work."""
+    around = (namespace_of(sight, dependent.namespace), definition_of(sight, dependent.key))
+    since = owner.requested and dependent.requested and dependent.requested >= owner.requested
+    return bool(since) and not any(it and it.deletion for it in around)
 
 
 def _in_cycle_with(sight: Sight, start: Record) -> list[Record]:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
+from msgspec import structs
+
 from dashboard.diagnosis import (
     admission,
     apis,
@@ -15,12 +17,13 @@ from dashboard.diagnosis import (
     pods,
     remedies,
     storage,
+    words,
 )
 from dashboard.diagnosis.complaints import warnings
 from dashboard.diagnosis.controllers import held_by_controller
 from dashboard.diagnosis.deadlock import FOREGROUND
 from dashboard.diagnosis.sight import Sight
-from dashboard.diagnosis.steps import Hold, Note, Step
+from dashboard.diagnosis.steps import Follow, Hold, Note, Step
 from dashboard.diagnosis.types import Code, Evidence
 from watcher import kinds
 from watcher.records import Record
@@ -63,7 +66,22 @@ def _step(sight: Sight, record: Record) -> Step:
         none = Evidence("It has a deletionTimestamp, and no finalizer.", record.deletion)
         step.holds.append(control_plane.unexplained(sight, record, None, "nothing holds it", [none]))
     step.holds = _without_symptoms(record, step.holds)
+    _follow_dependents(sight, step)
     return step
+
+
+def _follow_dependents(sight: Sight, step: Step) -> None:
+    """An operator that deletes an object's dependents, and waits for them, is right to say nothing."""
+    silent = [it for it in step.holds if it.cause.code is Code.CONTROLLER_SILENT]
+    if not silent or not (going := ownership.going_before(sight, step.record)):
+        return
+    step.take(Follow("owns", it) for it in going)
+    step.holds = [it for it in step.holds if it.cause.code is not Code.CONTROLLER_SILENT]
+    if not any(ownership.deleted_for(sight, step.record, it) for it in going):
+        names = words.listed([words.named(it.ref) for it in going], 3)
+        maybe = Evidence(f"The controller may only be waiting for what it owns and is still deleting: {names}.")
+        for hold in silent:
+            step.holds.append(replace(hold, cause=structs.replace(hold.cause, evidence=(maybe, *hold.cause.evidence))))
 
 
 def _held_by(sight: Sight, record: Record, finalizer: str) -> Iterator[Note]:

@@ -22,6 +22,45 @@ def test_ten_thousand_siblings_are_one_edge_one_cause_and_a_few_requests(cluster
     assert cluster.requests < 25
 
 
+def child_of(cluster, parent, **fields):
+    held = {"finalizers": ("nobody.io/hold",), "deletion": ago(minutes=59)} | fields
+    return cluster.add(kinds.CONFIG_MAP, "child", "shop", owners=(owner_link(parent),), **held)
+
+
+def test_an_operator_that_waits_for_a_dependent_which_it_deleted_is_not_silent(cluster):
+    cluster.operator()
+    child = child_of(cluster, parent := cluster.bucket())
+    found = cluster.diagnose(parent)
+    assert (found.state, [(it.code, it.at) for it in found.causes]) == ("stuck", [("controller-unknown", child.ref)])
+    assert ("owns", child.ref) in [(edge.why, edge.target) for edge in found.chain]
+    assert all(it.object != parent.ref and it.action != "restart-controller" for it in found.remedies)
+
+
+@pytest.mark.parametrize("asked", ["earlier", "by its namespace"])
+def test_a_dependent_that_the_operator_did_not_delete_does_not_clear_it(cluster, asked):
+    cluster.operator()
+    child_of(cluster, parent := cluster.bucket(), deletion=ago(hours=2 if asked == "earlier" else 1))
+    if asked != "earlier":
+        cluster.delete(cluster.namespace("shop"))
+    silent, unknown = cluster.diagnose(parent).causes
+    assert (silent.code, unknown.code) == ("controller-silent", "controller-unknown")
+    assert "ConfigMap `child`" in silent.evidence[0].text
+
+
+@pytest.mark.parametrize("fields", [{"deletion": None}, {"created": ago(minutes=1), "deletion": ago(seconds=1)}])
+def test_a_dependent_that_stays_or_was_born_since_does_not_excuse_silence(cluster, fields):
+    cluster.operator()
+    child_of(cluster, parent := cluster.bucket(), **fields)
+    assert cluster.codes(parent) == ["controller-silent"]
+
+
+def test_objects_that_own_each_other_do_not_excuse_each_other(cluster):
+    cluster.operator()
+    first = cluster.bucket("first")
+    cluster.change(first, owners=(owner_link(cluster.bucket("second", owners=(owner_link(first),))),))
+    assert cluster.codes(first) == ["controller-silent"]
+
+
 def test_the_odd_one_among_many_siblings_is_still_found(cluster):
     cluster.operator(replicas=0)
     for n in range(200):
