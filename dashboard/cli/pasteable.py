@@ -27,7 +27,8 @@ def pasteable(command: str, flags: Mapping[str, str]) -> list[str]:
     def rewrite(piece: re.Match[str]) -> str:
         if program := piece["program"]:
             names = {"context": _CONTEXT_FLAGS.get(program, "context")}
-            return piece[0] + "".join(f" --{names.get(flag, flag)} {shlex.quote(flags[flag])}" for flag in flags)
+            known = (flag for flag in flags if flag != "config" or program.startswith("limbo"))
+            return piece[0] + "".join(f" --{names.get(flag, flag)} {shlex.quote(flags[flag])}" for flag in known)
         return _escaped(piece["quoted"]) if piece["quoted"] else piece[0]
 
     return [harmless(line) for line in _PIECE.sub(rewrite, command).split("\n")] if command else []

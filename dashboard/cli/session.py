@@ -26,7 +26,7 @@ class Session:
     config: Config
     exclude: tuple[str, ...]
     asked_namespace: str | None
-    flags: dict[str, str]  # what kubectl needs to reach this same cluster
+    flags: dict[str, str]  # what a pasted command needs to see this same cluster
     quiet: bool = False
 
     @classmethod
@@ -53,7 +53,8 @@ class Session:
             kubeconfig, context = kubeconfig or cluster.kubeconfig, cluster.context
         credentials = Credentials.load(kubeconfig, context)
         cluster = cluster or _configured(settings, credentials.name)
-        flags = {flag: value for flag, value in (("kubeconfig", kubeconfig), ("context", context)) if value}
+        given = (("kubeconfig", kubeconfig), ("context", context), ("config", config))
+        flags = {flag: value for flag, value in given if value}
         exclude = (*settings.exclude, *cluster.exclude)
         return cls(cluster.name, Client(credentials), settings, exclude, namespace or None, flags, quiet)
 

@@ -31,3 +31,10 @@ def test_each_program_gets_the_context_in_its_own_spelling():
         "helm --kube-context prod list",
         "limbo wait --context prod ns/a",
     ]
+
+
+def test_only_limbo_gets_the_config_file():
+    assert pasteable("kubectl delete ns/a &&\nlimbo wait ns/a", {"config": "limbo.yaml"}) == [
+        "kubectl delete ns/a &&",
+        "limbo wait --config limbo.yaml ns/a",
+    ]
