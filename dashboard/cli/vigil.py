@@ -22,6 +22,7 @@ from dashboard.diagnosis.engine import Engine
 from dashboard.diagnosis.preflight.awaited import Awaited, Rest
 from dashboard.diagnosis.preflight.lingering import NOT_ASKED, lingering
 from dashboard.diagnosis.preflight.remarks import tally
+from dashboard.diagnosis.preflight.snapshot import Snapshot
 from dashboard.diagnosis.preflight.targets import Target
 from dashboard.diagnosis.types import Diagnosis
 from watcher import kinds
@@ -100,8 +101,9 @@ class Vigil:
 
     def _look(self, cluster: ListedCluster, config: Config, whole: bool) -> Outlook:
         """Unless `whole`, one object stands for all that are like it."""
-        engine = Engine(cluster, config)
+        engine = Engine(snapshot := Snapshot(cluster), config)
         outlook = Outlook(cluster.now, rest := self._awaited.rest(engine.sight))
+        rest.blind_spots += snapshot.unread()
         alike = {(it.key, it.finalizers, bool(it.deletion), bool(it.owners)): it for it in reversed(rest.records)}
         shown = rest.records if whole else list(reversed(alike.values()))
         outlook.findings = lingering(engine, self._awaited.target, rest, shown)

@@ -128,7 +128,9 @@ def signs_of_life(held: Held) -> list[Evidence]:
     lease = _lease_for(held)
     # A Lease outlives its holder by some seconds.
     its_own = lease and candidate and lease.held_by(None, candidate.name)
-    if lease and lease.holder and not its_own and not sight.passed(lease.renewed + lease.duration):
+    # A holder need not be named after its pod, so a renewal that is only imagined proves nothing.
+    imagined = sight.before and candidate and candidate.gone and candidate.gone.at > sight.before.now
+    if lease and lease.holder and not (its_own or imagined) and not sight.passed(lease.renewed + lease.duration):
         said = f"{_tie(held, lease)}, and something outside any workload renews it."
         found.append(Evidence(said, None, show(lease.ref), lease.ref))
     return found

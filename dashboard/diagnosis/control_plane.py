@@ -35,7 +35,7 @@ def _lapsed(sight: Sight) -> Lease | None:
     return lease
 
 
-def manager_down(sight: Sight, record: Record, finalizer: str) -> Iterator[Note]:
+def manager_down(sight: Sight, record: Record, finalizer: str | None) -> Iterator[Note]:
     if not (lease := _lapsed(sight)):
         return
     cause = Cause(

@@ -10,7 +10,7 @@ from dashboard.diagnosis.preflight.risks import hazards
 from dashboard.diagnosis.preflight.snapshot import Snapshot
 from dashboard.diagnosis.preflight.targets import Cascade, TargetError, parse_target
 from dashboard.diagnosis.preflight.wording import verdict
-from tests.diagnosis.fake import BUCKET, CLEANUP, CONFIG, FakeCluster, ago, owner_link
+from tests.diagnosis.fake import BUCKET, CLEANUP, CONFIG, NOW, FakeCluster, ago, owner_link
 from watcher import kinds
 from watcher.records import KAPP_APP, KAPP_IDENTITY, DryRun, Kind, Rule
 
@@ -322,6 +322,77 @@ def test_a_blind_spot_is_never_clean(cluster):
     cluster.hidden.add(kinds.SECRET)
 
     assert ask(cluster, "namespace/shop").verdict == "unknown"
+
+
+def test_a_cluster_that_stops_answering_after_the_listing_is_never_clean(cluster):
+    operator(cluster, ready=False)
+    bucket(cluster)
+    cluster.details = lambda *args, **selectors: None
+
+    assert ask(cluster, "bucket/main").verdict == "unknown"
+
+
+def test_what_goes_with_a_target_counts_even_if_its_deletion_has_begun(cluster):
+    operator(cluster)
+    parent = cluster.bucket(deletion=ago(seconds=1))
+    cluster.add(kinds.CONFIG_MAP, "held", "shop", owners=(owner_link(parent),), finalizers=("nobody.io/hold",))
+    cluster.add(kinds.CLUSTER_ROLE, "reader", owners=(owner_link(parent),))
+
+    forecast = ask(cluster, "bucket/main")
+
+    assert causes(forecast) == {("controller-unknown", "held"), ("invalid-owner", "reader")}
+    assert [it.name for it in forecast.taken] == ["main", "held"]
+
+
+def test_an_owner_whose_operator_waits_for_a_dependent_hangs_as_long_as_that_does(cluster):
+    operator(cluster)
+    held = {"finalizers": ("nobody.io/hold",), "deletion": ago(minutes=59)}
+    cluster.add(kinds.CONFIG_MAP, "held", "shop", owners=(owner_link(cluster.bucket()),), **held)
+
+    assert {it.object.name for it in ask(cluster, "bucket/main").findings} == {"main", "held"}
+
+
+def test_dependents_stay_while_the_collector_is_down(cluster):
+    operator(cluster, home="shop")
+    (lease,) = cluster.details(kinds.LEASE)
+    lease["spec"] |= {"renewTime": ago(hours=1).isoformat(), "leaseDurationSeconds": 15}
+
+    assert causes(ask(cluster, "deployment/storage")) == {("controller-down", "storage-1-a")}
+
+
+@pytest.mark.parametrize("words", ["deployment/storage", "namespace/shop"])
+def test_a_lease_that_names_no_pod_does_not_outlive_its_controller(cluster, words):
+    operator(cluster, home="shop")
+    spec = {"holderIdentity": "node-a_17", "renewTime": NOW.isoformat()}
+    cluster.add(kinds.LEASE, "1a2b.storage.example.com", "kube-system", spec=spec)
+    bucket(cluster, namespace="other")
+
+    assert causes(ask(cluster, words)) == {("controller-gone", "main")}
+
+
+def test_an_object_is_stranded_once_all_that_could_be_its_controller_go(cluster):
+    for name in ("castor", "pollux"):
+        operator(cluster, name, "shop")
+    bucket(cluster, namespace="other")
+
+    one, both = ask(cluster, "deployment/castor"), ask(cluster, "deployment/castor deployment/pollux")
+
+    assert (causes(one), [it.topic for it in one.remarks]) == (set(), ["unchecked"])
+    assert (causes(both), steps(both)) == ({("controller-unknown", "main")}, [["main"], ["castor", "pollux"]])
+
+
+def test_manifests_that_are_all_in_another_namespace_are_not_skipped(cluster):
+    cluster.add(kinds.CONFIG_MAP, "app", "shop")
+    manifests = [("app.yaml", "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: app}")]
+
+    def asked(namespace=None, visible=lambda scope: True):
+        target = parse_target([], manifests=manifests, namespace=namespace)
+        return foresee(Snapshot(cluster), CONFIG, target, visible=visible)
+
+    with pytest.raises(TargetError, match="Did you mean -n shop"):
+        asked()
+    assert asked("default").skipped
+    assert asked(visible=lambda scope: scope == "default").skipped
 
 
 def test_a_hostile_name_is_one_word_of_each_command(cluster):

@@ -99,6 +99,18 @@ def test_it_tells_each_blocker_once_and_ends_when_the_object_has_gone(site, wait
     assert wait.log.read_text().count("cleanup-failing") == 1
 
 
+def test_it_waits_for_the_volume_of_a_claim_that_went_before_it_began(site, space):
+    claim = {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "namespace": space, "name": "data", "uid": "gone"}
+    spec = {"capacity": {"storage": "1Gi"}, "accessModes": ["ReadWriteOnce"], "claimRef": claim}
+    spec |= {"csi": {"driver": "disk.example.com", "volumeHandle": space}, "persistentVolumeReclaimPolicy": "Delete"}
+    made = {"annotations": {"pv.kubernetes.io/provisioned-by": "disk.example.com"}}
+    site.admin.create(Ref("v1", "PersistentVolume", space), made, spec=spec)
+
+    code, report = run(site, f"wait pvc/data -n {space} --timeout=0")
+
+    assert (code, [it["kind"] for it in report["remaining"]]) == (1, ["PersistentVolume"])
+
+
 def test_it_waits_for_the_pods_of_a_deployment_that_went_before_it_began(site, space, waiting):
     deployment(site.stage, web := Ref("apps/v1", "Deployment", "web", space))
     pod = Ref.of(site.admin.items(Ref("v1", "Pod", "", space))[0])

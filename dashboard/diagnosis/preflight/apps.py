@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 from dashboard.diagnosis import objects
 from dashboard.diagnosis.likeness import built_in
-from dashboard.diagnosis.sight import Sight
+from dashboard.diagnosis.sight import Sight, order, remembered
 from watcher import kinds
-from watcher.records import KAPP_APP, KAPP_IDENTITY, Record
+from watcher.records import HELM_NAMESPACE, HELM_RELEASE, KAPP_APP, KAPP_IDENTITY, Record
 
 _HELM_FIRST = (
     (kinds.VALIDATING_WEBHOOKS, kinds.MUTATING_WEBHOOKS, kinds.API_SERVICE),
@@ -32,11 +32,23 @@ def is_installed(records: Sequence[Record]) -> bool:
     return any(it.labels.get("status") not in ("uninstalled", "superseded") for it in records)
 
 
+@remembered
+def _marked(sight: Sight) -> list[Record]:
+    """Not by the index of marks: it files an object that several tools claim under only one of them."""
+    return sorted((it for it in sight.cluster.records() if it.mark), key=order)
+
+
 def helm_objects(sight: Sight, namespace: str, release: str) -> list[Record]:
     """A ReplicaSet only copies its Deployment's annotations, and goes with it."""
-    marked = sight.records(mark=f"helm:{namespace}/{release}")
+    wanted = {HELM_RELEASE: release, HELM_NAMESPACE: namespace}
+    marked = [it for it in _marked(sight) if objects.has_labels(it.annotations, wanted)]
     uids = {it.uid for it in marked}
     return [it for it in marked if not any(link.uid in uids for link in it.owners)]
+
+
+def labelled_for(record: Record, release: str) -> bool:
+    """Helm does not mark a workload's pods, but charts do, by one convention or the other."""
+    return release in (record.labels.get("app.kubernetes.io/instance"), record.labels.get("release"))
 
 
 def helm_keeps(record: Record) -> bool:
@@ -64,11 +76,7 @@ def kapp_label(sight: Sight, record: Record) -> str:
 
 
 def kapp_objects(sight: Sight, label: str) -> list[Record]:
-    """One that an operator or Helm has marked too is filed under that mark."""
-    if found := sight.records(mark=f"kapp:{label}"):
-        homes = {it.namespace for it in found if it.namespace}
-        found = [*found, *(it for home in sorted(homes) for it in sight.records(namespace=home))]
-    return list({it.uid: it for it in found if it.labels.get(KAPP_APP) == label}.values())
+    return [it for it in _marked(sight) if it.labels.get(KAPP_APP) == label]
 
 
 def kapp_keeps(record: Record) -> bool:

@@ -5,22 +5,27 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from dashboard.diagnosis import likeness, rights
+from dashboard.diagnosis import likeness, objects, rights, words
 from dashboard.diagnosis.candidates import Candidate, candidates
 from dashboard.diagnosis.controllers import attribution_of
 from dashboard.diagnosis.leases import leases_of
 from dashboard.diagnosis.leftovers import kept_on_purpose
 from dashboard.diagnosis.preflight import apps, selection
-from dashboard.diagnosis.preflight.companions import companions, installed_for
+from dashboard.diagnosis.preflight.companions import CLAIMS, goes_with, inside, released, store_kind
 from dashboard.diagnosis.preflight.imagined import REPLICA_SET
-from dashboard.diagnosis.preflight.spelling import did_you_mean
+from dashboard.diagnosis.preflight.spelling import did_you_mean, nearly_called
 from dashboard.diagnosis.preflight.targets import Name, Target, TargetError
+from dashboard.diagnosis.preflight.verdicts import could_remove
 from dashboard.diagnosis.rules import is_kubernetes_own
-from dashboard.diagnosis.sight import Sight, order
+from dashboard.diagnosis.sight import Sight, order, remembered
 from watcher import kinds
 from watcher.records import BlindSpot, Kind, Owner, Record
 
 Place = tuple[Kind, str | None, str]
+
+_JOB, _CRON_JOB = Kind("batch", "Job"), Kind("batch", "CronJob")
+# These own their pods through an object that goes at once, while the pods linger.
+_THROUGH = {kinds.DEPLOYMENT: REPLICA_SET, _CRON_JOB: _JOB}
 
 
 @dataclass
@@ -47,10 +52,15 @@ class Awaited:
         self._reached: dict[str, Record] = {}
         self._companions: set[str] = set()  # no owner reference leads to these
         self._controllers: set[Place] = set()
+        self._needs: set[tuple[str, str]] = set()  # UID and finalizer
+        self._kinds: list[Kind] = []  # beside a selector
         self._label = ""
 
     def rest(self, sight: Sight) -> Rest:
         """The first call raises TargetError for a target that is more likely misspelt than gone."""
+        # A context's own namespace was chosen by someone, and other copies of the same manifests are no slip.
+        if not self._begun and self.target.home == "default":
+            selection.check_home(sight, self.target)
         places = list(self._places(sight))
         roots = self._roots(sight, places)
         workloads = {
@@ -62,13 +72,17 @@ class Awaited:
         if self.target.names and not self.target.from_manifests:
             self._controllers |= {it for it in workloads if needs.get(it) or _acts_as_a_controller(sight, it)}
         going = [it for it in roots if it.deletion or _place(it) not in self._controllers]
-        rest = Rest(spared=len(going) < len(roots), blind_spots=self._blind_spots(sight, places))
+        rest = Rest(spared=len(going) < len(roots))
         self._gather(sight, rest, going)
+        self._gather(sight, rest, [*self._outliving(sight, places), *self._bereft(sight)])
         self._companions.update(uid for uid in rest.behind if not rest.by_uid[uid].owners)
-        self._gather(sight, rest, list(self._outliving(sight, places)))
-        for record, finalizer in (it for each in needs.values() for it in each):
-            rest.by_uid.setdefault(record.uid, record)
-            rest.needs[record.uid] = finalizer
+        # Once a controller has gone, its finalizers may be put down to another, or to none. They are still its own.
+        self._needs.update((record.uid, finalizer) for each in needs.values() for record, finalizer in each)
+        for record in _finalized(sight) if self._needs else ():
+            for finalizer in (it for it in record.finalizers if (record.uid, it) in self._needs):
+                rest.by_uid.setdefault(record.uid, record)
+                rest.needs[record.uid] = finalizer
+        rest.blind_spots = [*self._blind_spots(sight, places), *self._unclaimed(sight)]
         self._begun = True
         return rest
 
@@ -87,10 +101,12 @@ class Awaited:
         if not resource and by_hand:
             # A kind that is named with a group of its own may have gone with its CRD.
             group = str(name.kind).partition(".")[2].lower()
-            if "." not in group or likeness.built_in(group):
+            near = nearly_called(sight.resources().values(), str(name.kind))
+            meant = any(sight.find(it.key, namespace if it.namespaced else None, name.name) for it in near)
+            if meant or "." not in group or likeness.built_in(group):
                 raise TargetError(selection.unknown_kind(sight, str(name.kind)))
-        if resource and by_hand and (resource.key in kinds.UNFOLLOWED or not {"list", "delete"} <= {*resource.verbs}):
-            raise TargetError(f"Limbo does not follow the deletion of {resource.name}. Name another kind.")
+        if resource and by_hand:
+            selection.check_followed(resource)
         if resource and sight.find(resource.key, namespace, name.name):
             return
         namesakes = sight.records(resource.key, name=name.name) if resource and by_hand else ()
@@ -102,12 +118,11 @@ class Awaited:
     def _roots(self, sight: Sight, places: list[Place]) -> list[Record]:
         target = self.target
         if target.selector:
-            try:
-                return selection.labelled(sight, target)
-            except TargetError:
-                if not self._begun:
-                    raise
-                return []  # its kind has gone meanwhile
+            if not self._begun:  # a kind may go meanwhile, and the others must still be waited for
+                self._kinds = selection.selected_kinds(sight, target)
+            if not (found := selection.labelled(sight, target, self._kinds)) and not self._begun:
+                self.absent.append(f"`{target.said}`: nothing that can be read matches it.")
+            return found
         if target.tool:
             found = self._of_helm(sight) if target.tool == "helm" else self._of_kapp(sight)
             if not found and not self._begun:
@@ -134,7 +149,7 @@ class Awaited:
         while fresh := {it.uid: it for it in queue if it.uid not in rest.by_uid}:
             rest.by_uid |= fresh
             self._reached |= fresh
-            queue = [it for each in fresh.values() for it in (*self._dependents(sight, each), *_with(sight, each))]
+            queue = [it for each in fresh.values() for it in (*self._dependents(sight, each), *goes_with(sight, each))]
             rest.behind.update(it.uid for it in queue if it.uid not in rest.by_uid)
 
     def _outliving(self, sight: Sight, places: list[Place]) -> Iterator[Record]:
@@ -142,9 +157,19 @@ class Awaited:
         yield from (it for place in places if not sight.find(*place) for it in _left_by(sight, *place))
         for was in list(self._reached.values()):
             if not (still := sight.records(was.key, uid=was.uid)):
-                yield from self._dependents(sight, was)
+                yield from (*self._dependents(sight, was), *_released_by(sight, *_place(was)))
             elif was.uid in self._companions:
                 yield from still
+
+    def _bereft(self, sight: Sight) -> Iterator[Record]:
+        """Where a target names no object, only labels tell what belonged to those that went before the wait began."""
+        target = self.target
+        if target.tool == "helm":
+            yield from (it for it in _ownerless(sight, target.home) if apps.labelled_for(it, target.app))
+        elif target.selector and self._kinds:
+            above = {*self._kinds, *(below for kind, below in _THROUGH.items() if kind in self._kinds)}
+            alike = (it for it in _ownerless(sight, target.namespace) if objects.selects(target.selector, it.labels))
+            yield from (it for it in alike if any(link.key in above for link in it.owners))
 
     def _dependents(self, sight: Sight, owner: Record) -> Iterator[Record]:
         """One that has another owner which stays, stays."""
@@ -156,17 +181,29 @@ class Awaited:
     def _blind_spots(self, sight: Sight, places: list[Place]) -> list[BlindSpot]:
         """What a namespaced object takes with it is in its namespace; what needs a controller can be anywhere."""
         homes = {namespace for _, namespace, _ in places} or {self.target.namespace if self.target.selector else None}
-        homes |= {None} if self._controllers else set()
-        named, found = {kind for kind, _, _ in places}, []
+        homes |= {None} if self._controllers or self._needs else set()
+        named, found = {*self._kinds, *(kind for kind, _, _ in places)}, []
+        stores = {store_kind(it) for it in CLAIMS & {*named, *(it.key for it in self._reached.values())}}
         for spot in sight.blind_spots():
             kind = Kind(spot.group, spot.kind)
             resource = sight.resource(kind)
-            hides = (
-                not resource or None in homes or (resource.namespaced and not all(sight.sees(kind, it) for it in homes))
-            )
+            if resource and None not in homes:
+                hides = not all(sight.sees(kind, it) for it in homes) if resource.namespaced else kind in named | stores
+            else:
+                hides = True
             if hides:
                 found.append(BlindSpot(*kind, spot.resource, spot.reason, spot.excluded and kind not in named))
         return [*found, *self._unserved(sight)]
+
+    def _unclaimed(self, sight: Sight) -> list[BlindSpot]:
+        """A controller is not free to go while a finalizer that may be its own has no known controller."""
+        found: dict[str, BlindSpot] = {}
+        for record in _finalized(sight) if self._controllers else ():
+            for name in (it for it in record.finalizers if it not in found and (record.uid, it) not in self._needs):
+                if any(_place(it) in self._controllers for it in could_remove(sight, record, name)):
+                    why = f"it is on {words.placed(record.ref)}, and its controller is not known. It may be this one: "
+                    found[name] = BlindSpot("", "", f"finalizer {name}", f"{why}name it in the config file's catalog")
+        return list(found.values())
 
     def _unserved(self, sight: Sight) -> Iterator[BlindSpot]:
         """A CRD that is not served, for now or on purpose, still has its objects."""
@@ -182,38 +219,37 @@ def _place(record: Record) -> Place:
     return record.key, record.namespace, record.name
 
 
-def _with(sight: Sight, record: Record) -> Iterator[Record]:
-    yield from companions(sight, record)
-    yield from _inside(sight, *_place(record))
-
-
-def _inside(sight: Sight, kind: Kind, namespace: str | None, name: str) -> Iterator[Record]:
+def _released_by(sight: Sight, kind: Kind, namespace: str | None, name: str) -> Iterator[Record]:
     if kind == kinds.NAMESPACE:
-        yield from sight.records(namespace=name)
-    elif kind == kinds.CRD:
-        yield from (
-            it for each, served in sight.resources().items() if served.name == name for it in sight.records(each)
-        )
-    elif "." in kind.group:
-        yield from installed_for(sight, kind, namespace, name)
+        yield from (it for claim in sorted(CLAIMS) for each in released(sight, claim, name).values() for it in each)
+    elif kind in CLAIMS:
+        yield from released(sight, kind, namespace).get(name, ())
 
 
 def _left_by(sight: Sight, kind: Kind, namespace: str | None, name: str) -> Iterator[Record]:
     """What went with an object that may have gone before the wait began, so that its UID is not known."""
-    yield from _inside(sight, kind, namespace, name)
+    yield from inside(sight, kind, namespace, name)
+    yield from _released_by(sight, kind, namespace, name)
 
     def leads_to_it(record: Record, link: Owner) -> bool:
-        revision = f"{name}-{record.labels.get('pod-template-hash')}"
-        direct = (link.key, link.name) == (kind, name)
-        return direct or (kind == kinds.DEPLOYMENT and (link.key, link.name) == (REPLICA_SET, revision))
+        if link.key == _THROUGH.get(kind):
+            stem, _, suffix = link.name.rpartition("-")
+            return stem == name and (suffix.isdigit() or suffix == record.labels.get("pod-template-hash"))
+        return (link.key, link.name) == (kind, name)
 
-    for record in sight.records(namespace=namespace) if namespace else sight.once("owned", lambda: _owned(sight)):
-        if any(leads_to_it(record, it) for it in record.owners):
-            yield from () if any(sight.records(it.key, uid=it.uid) for it in record.owners) else (record,)
+    yield from (it for it in _ownerless(sight, namespace) if any(leads_to_it(it, link) for link in it.owners))
 
 
-def _owned(sight: Sight) -> list[Record]:
-    return [it for it in sight.cluster.suspects() if it.owners]
+@remembered
+def _ownerless(sight: Sight, namespace: str | None) -> list[Record]:
+    """Dependents whose owners have all gone, in one namespace or else anywhere."""
+    owned = (it for it in (sight.records(namespace=namespace) if namespace else sight.cluster.suspects()) if it.owners)
+    return [it for it in owned if not any(sight.records(link.key, uid=link.uid) for link in it.owners)]
+
+
+@remembered
+def _finalized(sight: Sight) -> list[Record]:
+    return sorted((it for it in sight.cluster.records() if it.finalizers), key=order)
 
 
 def _is(candidate: Candidate | None, place: Place) -> bool:
@@ -229,7 +265,7 @@ def _needing(sight: Sight, workloads: set[Place]) -> Iterator[tuple[Place, list[
     if not workloads:
         return
     held: dict[Candidate | None, list[tuple[Record, str]]] = {}
-    for record in sorted((it for it in sight.cluster.records() if it.finalizers), key=order):
+    for record in _finalized(sight):
         for finalizer in (it for it in record.finalizers if not is_kubernetes_own(sight, record, it)):
             attribution = attribution_of(sight, record, finalizer)
             for candidate in (attribution.candidate, *attribution.rivals):

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from dashboard.diagnosis import objects
 from dashboard.diagnosis.leftovers import kept_on_purpose
-from dashboard.diagnosis.sight import Sight
+from dashboard.diagnosis.sight import Sight, remembered
 from dashboard.diagnosis.storage import SNAPSHOT, SNAPSHOT_CONTENT
 from watcher import kinds
 from watcher.records import Json, Kind, Record
@@ -20,6 +20,11 @@ _STORES = {
     SNAPSHOT: (SNAPSHOT_CONTENT, ("status", "boundVolumeSnapshotContentName"), "deletionPolicy"),
 }
 CLAIMS = frozenset(_STORES)
+_CLAIMED_BY = {kinds.CLAIM: "claimRef", SNAPSHOT: "volumeSnapshotRef"}
+
+
+def store_kind(claim: Kind) -> Kind:
+    return _STORES[claim][0]
 
 
 def store_of(sight: Sight, claim: Record) -> tuple[Json, str] | None:
@@ -32,10 +37,28 @@ def store_of(sight: Sight, claim: Record) -> tuple[Json, str] | None:
 
 
 def reclaimed(sight: Sight, claim: Record) -> Record | None:
+    store, _ = store_of(sight, claim) or ({}, "")
+    return _if_reclaimed(sight, claim.key, store)
+
+
+def _if_reclaimed(sight: Sight, claim: Kind, store: Json) -> Record | None:
     """A volume that no provisioner made has none to delete it either."""
-    store, policy = store_of(sight, claim) or ({}, "")
-    record = sight.find(_STORES[claim.key][0], None, store["metadata"]["name"]) if policy == "Delete" else None
-    return record if record and (record.key != kinds.VOLUME or PROVISIONED_BY in record.annotations) else None
+    kind, _, policy = _STORES[claim]
+    doomed = objects.text(store, "spec", policy) == "Delete"
+    record = sight.find(kind, None, store["metadata"]["name"]) if doomed else None
+    return record if record and (kind != kinds.VOLUME or PROVISIONED_BY in record.annotations) else None
+
+
+@remembered
+def released(sight: Sight, claim: Kind, namespace: str | None) -> dict[str, list[Record]]:
+    """What is yet to be reclaimed after a namespace's claims have gone, by each claim's name."""
+    kind, found = store_kind(claim), dict[str, list[Record]]()
+    for store in (sight.details(kind) or ()) if sight.records(kind) else ():
+        home, name, uid = (objects.text(store, "spec", _CLAIMED_BY[claim], it) for it in ("namespace", "name", "uid"))
+        # With no UID, it is only reserved for a claim that is still to come.
+        if home == namespace and uid and not sight.records(claim, uid=uid):
+            found.setdefault(name, []).extend(filter(None, [_if_reclaimed(sight, claim, store)]))
+    return found
 
 
 def installed_for(sight: Sight, kind: Kind, namespace: str | None, name: str) -> Iterator[Record]:
@@ -53,6 +76,23 @@ def companions(sight: Sight, record: Record) -> Iterator[Record]:
     elif record.key == kinds.SERVICE_ACCOUNT:
         secrets = sight.records(kinds.SECRET, namespace=record.namespace)
         yield from (it for it in secrets if it.annotations.get(TOKEN_OF) == record.name)
+
+
+def inside(sight: Sight, kind: Kind, namespace: str | None, name: str) -> Iterator[Record]:
+    """A namespace's contents, a CRD's instances, or what an operator installed for a custom resource."""
+    if kind == kinds.NAMESPACE:
+        yield from sight.records(namespace=name)
+    elif kind == kinds.CRD:
+        yield from (
+            it for each, served in sight.resources().items() if served.name == name for it in sight.records(each)
+        )
+    elif "." in kind.group:
+        yield from installed_for(sight, kind, namespace, name)
+
+
+def goes_with(sight: Sight, record: Record) -> Iterator[Record]:
+    yield from companions(sight, record)
+    yield from inside(sight, record.key, record.namespace, record.name)
 
 
 def attachments(sight: Sight, volume: Record) -> Iterator[Record]:

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from dashboard.config.schema import Config
+from dashboard.diagnosis import words
 from dashboard.diagnosis.preflight.order import Outcome, safe_teardown
-from dashboard.diagnosis.preflight.prediction import Present, predict
+from dashboard.diagnosis.preflight.prediction import Present, predict, taken_by
 from dashboard.diagnosis.preflight.rehearsal import Rehearsal
 from dashboard.diagnosis.preflight.remarks import Remark, asides, losses
 from dashboard.diagnosis.preflight.script import Script, Step
 from dashboard.diagnosis.preflight.selection import Visible, select
 from dashboard.diagnosis.preflight.snapshot import Snapshot
 from dashboard.diagnosis.preflight.targets import Cascade, Target, TargetError
+from dashboard.diagnosis.preflight.verdicts import could_remove
 from dashboard.diagnosis.report import blind_spot_json, finding_json, ref_json
+from dashboard.diagnosis.sight import order
 from dashboard.diagnosis.types import Diagnosis
 from watcher import kinds
 from watcher.records import BlindSpot, Json, Ref
@@ -69,13 +72,15 @@ def foresee(
         asked.delete(stage, cascade)
     findings = predict(present, asked)
     plan, (safe, obstacles) = safe_teardown(present, selection, cascade, bool(target.tool), Outcome(asked, findings))
-    taken = {uid: it for uid, it in asked.reach.items() if uid in asked.targets or uid not in present.anyway.reach}
+    ours = taken_by(present, asked)
+    taken = {uid: it for uid, it in asked.reach.items() if uid in ours}
     # The last user of a claim that is already deleting takes its data with it too.
     freed = (it.record for uid, it in asked.world.went.items() if uid not in present.anyway.world.went)
     remarks = [
         *losses(present.sight, (taken | {it.uid: it for it in freed}).values()),
         *asides(present.sight, selection, asked, cascade),
         *_unchecked(asked, [it.ref for it in taken.values()], target),
+        *_perhaps_needed(present, asked, {uid for uid, it in taken.items() if it.key in kinds.WORKLOADS}, findings),
     ]
     return Forecast(
         cluster=real.name,
@@ -87,7 +92,7 @@ def foresee(
         obstacles=obstacles,
         remarks=remarks,
         skipped=selection.skipped,
-        blind_spots=[*real.blind_spots(), *([_PARTIAL] if selection.partial else [])],
+        blind_spots=[*real.blind_spots(), *real.unread(), *([_PARTIAL] if selection.partial else [])],
     )
 
 
@@ -98,6 +103,18 @@ def _unchecked(asked: Rehearsal, taken: list[Ref], target: Target) -> list[Remar
             first.setdefault(doubt, ref)
     hooks = [Remark("unchecked", _HOOKS)] if target.tool == "helm" else []
     return [*(Remark("unchecked", doubt, (ref,)) for doubt, ref in first.items()), *hooks]
+
+
+def _perhaps_needed(present: Present, asked: Rehearsal, going: set[str], found: list[Diagnosis]) -> Iterator[Remark]:
+    """Workloads that go, and could be behind a finalizer that stays and whose controller is not known."""
+    told = {cause.finalizer for it in found for cause in it.causes}
+    for record in sorted(present.real.finalized(), key=order) if going else ():
+        for finalizer in record.finalizers if asked.world.current(record) else ():
+            able = () if finalizer in told else could_remove(present.sight, record, finalizer)
+            if workload := next((it.ref for it in able if it.uid in going), None):
+                told.add(finalizer)
+                said = f"Whether {words.placed(record.ref)} needs {words.placed(workload)} to remove `{finalizer}`."
+                yield Remark("unchecked", said, (record.ref, workload))
 
 
 def forecast_json(forecast: Forecast, pasteable: Callable[[str], str] = str) -> Json:

@@ -13,6 +13,7 @@ from dashboard.diagnosis.preflight.prediction import Present, predict
 from dashboard.diagnosis.preflight.rehearsal import Rehearsal
 from dashboard.diagnosis.preflight.selection import Selection
 from dashboard.diagnosis.preflight.targets import Cascade
+from dashboard.diagnosis.preflight.verdicts import running_rivals
 from dashboard.diagnosis.types import LEFTOVERS, Action, Cause, Code, Diagnosis, Remedy
 from watcher import kinds
 from watcher.records import KAPP_APP, Record, Ref
@@ -132,6 +133,8 @@ def _to_go_first(present: Present, rehearsal: Rehearsal, diagnosis: Diagnosis, c
             today = present.engine.controller(record, cause.finalizer or "")
             if today.status == "running" or (today.status == "down" and today.replicas == 0):
                 yield record
+    elif cause.code is Code.CONTROLLER_UNKNOWN:
+        yield from (it for it in _real(present, cause.at) if running_rivals(sight, it, cause.finalizer or ""))
     elif cause.code in (Code.OWNERSHIP_CYCLE, Code.RECREATE_LOOP):
         yield from _real(present, cause.at)
     elif cause.code is Code.IN_USE:

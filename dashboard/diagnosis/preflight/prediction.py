@@ -12,12 +12,12 @@ from dashboard.diagnosis import absent, words
 from dashboard.diagnosis.controllers import attribution_of, controller_of, held_by_controller
 from dashboard.diagnosis.engine import Engine
 from dashboard.diagnosis.held import Held
-from dashboard.diagnosis.preflight.companions import installed_for
+from dashboard.diagnosis.preflight.companions import goes_with, installed_for
 from dashboard.diagnosis.preflight.dead_ends import dead_ends
 from dashboard.diagnosis.preflight.imagined import Imagined
 from dashboard.diagnosis.preflight.rehearsal import Rehearsal
 from dashboard.diagnosis.preflight.snapshot import Snapshot
-from dashboard.diagnosis.preflight.verdicts import finding
+from dashboard.diagnosis.preflight.verdicts import finding, running_rivals
 from dashboard.diagnosis.rules import is_kubernetes_own
 from dashboard.diagnosis.sight import Sight, order
 from dashboard.diagnosis.steps import Note
@@ -60,30 +60,43 @@ class Present:
 
 def predict(present: Present, rehearsal: Rehearsal) -> list[Diagnosis]:
     engine = Engine(rehearsal.world, present.sight.config, present.sight)
-    found = {it.object.uid: it for it in _stuck(present, rehearsal, engine)}
+    ours = taken_by(present, rehearsal)
+    found = {it.object.uid: it for it in _stuck(present, rehearsal, engine, ours)}
     chained = {edge.target.uid for it in found.values() for edge in it.chain}
     refused = (
         it
         for uid, it in rehearsal.refused.items()
-        if uid not in chained and uid not in rehearsal.world.went and _is_ours(present, rehearsal, uid)
+        if uid not in chained and uid not in rehearsal.world.went and uid in ours
     )
     touched = {
         it.key for it in (*rehearsal.world.changed.values(), *(it.record for it in rehearsal.world.went.values()))
     }
     stranded = _stranded(present, rehearsal, engine.sight) if touched & _CONTROLLERS else ()
     dead = _newly_dead(present, engine.sight) if touched.intersection(_BACKENDS) else ()
-    for it in (*refused, *stranded, *dead, *_left_over(present, rehearsal.world, engine)):
+    for it in (*refused, *stranded, *dead, *_left_over(present, rehearsal.world, engine, ours)):
         found.setdefault(it.object.uid, it)
     return [_foretold(it, rehearsal.world) for it in found.values()]
 
 
-def _is_ours(present: Present, rehearsal: Rehearsal, uid: str) -> bool:
-    return uid in rehearsal.targets or (uid in rehearsal.reach and uid not in present.anyway.reach)
+def taken_by(present: Present, rehearsal: Rehearsal) -> set[str]:
+    """The targets and all that goes with them, whether or not their deletion had begun already."""
+    reach, sight, went = rehearsal.reach, present.sight, rehearsal.world.went
+    ours = rehearsal.targets | (reach.keys() - present.anyway.reach.keys())
+    anyway = reach.keys() - ours
+    queue = [it for uid, it in reach.items() if uid in ours]
+    while queue and anyway:
+        record = queue.pop()
+        for it in (*sight.records(owner=record.uid), *goes_with(sight, record)):
+            if it.uid not in ours and (it.uid in anyway or it.uid in went):
+                ours.add(it.uid)
+                anyway.discard(it.uid)
+                queue.append(it)
+    return ours
 
 
-def _stuck(present: Present, rehearsal: Rehearsal, engine: Engine) -> Iterator[Diagnosis]:
+def _stuck(present: Present, rehearsal: Rehearsal, engine: Engine, taken: set[str]) -> Iterator[Diagnosis]:
     deleting = sorted(rehearsal.world.deleting(), key=order)
-    ours = {it.uid: _diagnosed(present, engine, it) for it in deleting if _is_ours(present, rehearsal, it.uid)}
+    ours = {it.uid: _diagnosed(present, engine, it) for it in deleting if it.uid in taken}
     yield from filter(None, ours.values())
     chained = {edge.target.uid for it in ours.values() if it for edge in it.chain}
     for record in (it for it in deleting if it.uid not in ours):
@@ -127,6 +140,8 @@ def _stranded(present: Present, rehearsal: Rehearsal, sight: Sight) -> Iterator[
             if is_kubernetes_own(sight, record, finalizer):
                 continue
             now = controller_of(sight, record, finalizer)
+            if running_rivals(present.later.sight, real, finalizer) and not running_rivals(sight, record, finalizer):
+                notes += held_by_controller(sight, record, finalizer)
             if now.status not in _DISABLED or now.status == controller_of(present.later.sight, real, finalizer).status:
                 continue
             if now.status in ("gone", "deleting"):
@@ -152,18 +167,21 @@ def _newly_dead(present: Present, sight: Sight) -> Iterator[Diagnosis]:
         yield from (it for it in dead if it.causes[0].incident not in before)
 
 
-def _left_over(present: Present, world: Imagined, engine: Engine) -> Iterator[Diagnosis]:
+def _left_over(present: Present, world: Imagined, engine: Engine, ours: set[str]) -> Iterator[Diagnosis]:
     sight, suspects = engine.sight, dict[str, Record]()
     went = [it.record for it in world.went.values()]
     marks = {it.mark for it in went if it.mark.startswith("kapp:")}
     marks |= {f"helm:{it.namespace}/{it.labels.get('name')}" for it in went if it.labels.get("owner") == "helm"}
     suspects.update((it.uid, it) for mark in marks for it in world.records(mark=mark))
+    bereaved = set[str]()  # by this deletion, even if that was under way already
     for record in went:
-        suspects.update((it.uid, it) for it in world.records(owner=record.uid))
-        if "." in record.key.group:
-            suspects.update((it.uid, it) for it in installed_for(sight, record.key, record.namespace, record.name))
+        installed = installed_for(sight, record.key, record.namespace, record.name) if "." in record.key.group else ()
+        below = {it.uid: it for it in (*world.records(owner=record.uid), *installed)}
+        suspects |= below
+        bereaved.update(below if record.uid in ours else ())
     for record in sorted(suspects.values(), key=order):
-        if not record.deletion and (found := engine.diagnose(record)) and not present.incidents(record):
+        found = None if record.deletion else engine.diagnose(record)
+        if found and (record.uid in bereaved or not present.incidents(record)):
             yield found
 
 

@@ -20,7 +20,7 @@ from dashboard.diagnosis.deadlock import FOREGROUND
 from dashboard.diagnosis.definitions import CLEANUP, kind_defined_by
 from dashboard.diagnosis.gates import gates_for
 from dashboard.diagnosis.namespaces import KUBERNETES
-from dashboard.diagnosis.ownership import ORPHAN
+from dashboard.diagnosis.ownership import ORPHAN, going_before
 from dashboard.diagnosis.preflight.companions import attachments, companions, installed_for
 from dashboard.diagnosis.preflight.imagined import Imagined
 from dashboard.diagnosis.preflight.snapshot import Snapshot
@@ -59,7 +59,7 @@ class Rehearsal:
         self.world, self.today = Imagined(real), today
         self.targets: set[str] = set()
         self.reach: dict[str, Record] = {}  # all that goes, or would if nothing were in the way
-        self.refused: dict[str, Diagnosis] = {}  # by the UID of an object whose DELETE fails
+        self.refused: dict[str, Diagnosis] = {}  # by the UID of an object whose DELETE fails, or never comes
         self.revived: set[str] = set()  # workloads that are taken to have been scaled up
         self.doubts: dict[str, set[str]] = {}  # by the UID of the object that raised them
         self._under_way = {it.uid for it in real.deleting()}
@@ -164,7 +164,10 @@ class Rehearsal:
         for pod in filter(pods.is_stopping, deleting):
             yield from self._judged(sight, pod, self._kubelet(sight, pod))
         others = [*deleting, *self._unowned.values(), *self._wanted.values()]
-        if not others or any(control_plane.manager_down(self.today, others[0], KUBERNETES)):
+        if not others:
+            return
+        if any(control_plane.manager_down(self.today, others[0], KUBERNETES)):
+            self._never_collected()
             return
         for record in deleting:
             yield from self._judged(sight, record, self._own_finalizers(sight, record))
@@ -174,6 +177,13 @@ class Rehearsal:
                     yield from moves
                 elif record.uid not in self.refused:
                     del pending[record.uid]
+
+    def _never_collected(self) -> None:
+        for record in self._unowned.values():
+            now = self.world.current(record)
+            if now and now.owners and not now.deletion and all(it.uid in self.world.went for it in now.owners):
+                self.reach.setdefault(now.uid, record)
+                self.refused[now.uid] = finding(self.today, now, control_plane.manager_down(self.today, now, None))
 
     def _kubelet(self, sight: Sight, pod: Record) -> Iterator[Move]:
         definite = [it for it in holds(pods.pod_waits(sight, pod)) if not it.ripe]
@@ -277,6 +287,8 @@ class Rehearsal:
         return any(it.key in kinds.WORKLOADS for it in below)
 
     def _finalize(self, sight: Sight, record: Record) -> Iterator[Move]:
+        if record.uid in self._under_way and any(map(self.world.current, going_before(self.today, record))):
+            return
         in_spec = self._spec_finalizers(record) if record.key == kinds.NAMESPACE else ()
         for finalizer, spec in (*((it, False) for it in record.finalizers), *((it, True) for it in in_spec)):
             own = finalizer in (KUBERNETES, CLEANUP, *_COLLECTORS) or is_kubernetes_own(sight, record, finalizer)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from dashboard.diagnosis import objects, words
@@ -49,10 +50,12 @@ def select(sight: Sight, target: Target, visible: Visible = lambda scope: True) 
         unread = "" if sight.sees(kinds.SECRET, target.home) else " that can be read"
         raise TargetError(f"There is no {what} {target.app!r}{unread} in namespace {target.home}. {fix}")
     if target.selector:
-        if not (found_all := [it for it in labelled(sight, target) if visible(it.ref.scope)]):
+        matching = labelled(sight, target, selected_kinds(sight, target))
+        if not (found_all := [it for it in matching if visible(it.ref.scope)]):
             place = f" in namespace {target.namespace}" if target.namespace else ""
             raise TargetError(f"Nothing that can be read{place} matches {target.said}. Check the labels.")
         return Selection([found_all])
+    check_home(sight, target, visible)
     selection = Selection([[]])
     for name in target.names:
         resource = resource_of(sight, name)
@@ -70,6 +73,25 @@ def select(sight: Sight, target: Target, visible: Visible = lambda scope: True) 
         else:
             raise TargetError(_missing(sight, resource, name, namespace, visible))
     return selection
+
+
+def check_home(sight: Sight, target: Target, visible: Visible = lambda scope: True) -> None:
+    """Manifests seldom name their namespace. With -n forgotten, all of them would be skipped as not there."""
+    if not target.from_manifests or target.namespace or not visible(target.home):
+        return
+    bare = ((resource_of(sight, it), it.name) for it in target.names if not it.namespace)
+    found = (it for kind, name in bare if kind and kind.namespaced for it in sight.records(kind.key, name=name))
+    homes = Counter(it.namespace for it in found if visible(it.namespace))
+    if homes and target.home not in homes:
+        fix = did_you_mean(f"-n {home}" for home, _ in homes.most_common())
+        raise TargetError(
+            f"Nothing of {target.said} is in namespace {target.home}. {fix} If not, add -n {target.home}."
+        )
+
+
+def check_followed(resource: Resource) -> None:
+    if resource.key in kinds.UNFOLLOWED or not {"list", "delete"} <= set(resource.verbs):
+        raise TargetError(f"Limbo does not follow the deletion of {resource.name}. Name another kind.")
 
 
 def resource_of(sight: Sight, name: Name) -> Resource | None:
@@ -106,16 +128,23 @@ def why_skipped(sight: Sight, resource: Resource | None, name: Name, namespace: 
     )
 
 
-def labelled(sight: Sight, target: Target) -> list[Record]:
-    """With a namespace, only what is in it."""
-    only: list[Kind | None] = []
+def selected_kinds(sight: Sight, target: Target) -> list[Kind]:
+    """Those beside a selector. Empty means any."""
+    only: list[Kind] = []
     for word in target.kinds:
         for each in _ALL if word == "all" else (word,):
             found = kinds_called(sight.resources().values(), each)
             if not found and word != "all":
                 raise TargetError(unknown_kind(sight, word))
-            only += [it.key for it in found[:1]]
-    pool = (it for kind in dict.fromkeys(only or [None]) for it in _within(sight, kind, target.namespace))
+            for resource in found[:1]:
+                check_followed(resource)
+                only.append(resource.key)
+    return list(dict.fromkeys(only))
+
+
+def labelled(sight: Sight, target: Target, only: Sequence[Kind | None]) -> list[Record]:
+    """With a namespace, only what is in it."""
+    pool = (it for kind in only or [None] for it in _within(sight, kind, target.namespace))
     return [it for it in pool if objects.selects(target.selector, it.labels)]
 
 
@@ -165,8 +194,7 @@ def app_label(sight: Sight, record: Record) -> str:
 def _missing(sight: Sight, resource: Resource | None, name: Name, namespace: str | None, visible: Visible) -> str:
     if not resource:
         return unknown_kind(sight, str(name.kind))
-    if resource.key in kinds.UNFOLLOWED or not {"list", "delete"} <= set(resource.verbs):
-        return f"Limbo does not follow the deletion of {resource.name}. Name another kind."
+    check_followed(resource)
     place = f" in namespace {namespace}" if namespace else ""
     if not sight.sees(resource.key, namespace):
         return f"{resource.name} cannot be read{place}, so nothing can be said of {name.name!r}. Check Limbo's rights."

@@ -7,6 +7,7 @@ from datetime import datetime
 from typing import Any, TypeVar, cast
 
 from dashboard.diagnosis.cluster import Cluster
+from watcher import kinds
 from watcher.records import Access, BlindSpot, DryRun, Gone, Json, Kind, Record, Resource
 
 T = TypeVar("T")
@@ -26,6 +27,7 @@ class Snapshot:
         self._cluster, self._tries, self._finalized = cluster, tries, finalized
         self._answers: dict[Hashable, Any] = {}
         self._tried = 0
+        self._failed: set[Kind] = set()
 
     def _once(self, ask: Callable[..., T], *args: Hashable, **filters: str | None) -> T:
         key = (ask, args, frozenset(filters.items()))
@@ -67,7 +69,15 @@ class Snapshot:
     def details(
         self, kind: Kind, namespace: str | None = None, *, labels: str = "", fields: str = ""
     ) -> Sequence[Json] | None:
-        return self._once(self._cluster.details, kind, namespace, labels=labels, fields=fields)
+        found = self._once(self._cluster.details, kind, namespace, labels=labels, fields=fields)
+        if found is None and kind != kinds.SECRET and kind not in kinds.UNFOLLOWED and self.sees(kind, namespace):
+            self._failed.add(kind)
+        return found
+
+    def unread(self) -> list[BlindSpot]:
+        """Kinds that were listed, but whose objects could not then be read in full."""
+        failed = (self.resources()[kind] for kind in sorted(self._failed) if kind in self.resources())
+        return [BlindSpot(it.group, it.kind, it.name, "it was listed, but a later read failed") for it in failed]
 
     def allowed(self, access: Access) -> bool | None:
         return self._once(self._cluster.allowed, access)

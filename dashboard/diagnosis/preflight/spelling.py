@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable
-from difflib import get_close_matches
+from difflib import SequenceMatcher, get_close_matches
 
 from watcher.records import Resource
 
@@ -16,6 +16,20 @@ def kinds_called(resources: Collection[Resource], word: str) -> list[Resource]:
         pool = [each for each in resources if each.group.startswith(qualifier)]
     in_full = [each for each in pool if name in (each.plural, each.kind.lower())]
     return in_full + [each for each in pool if name in each.short_names and each not in in_full]
+
+
+def nearly_called(resources: Collection[Resource], word: str) -> list[Resource]:
+    """The kinds that `KIND.GROUP` would mean, but for a slip in one of its halves."""
+    name, _, group = word.lower().partition(".")
+
+    def fits(each: Resource) -> bool:
+        names = (each.plural, each.kind.lower(), *each.short_names)
+        if group in _qualifiers(each):
+            return bool(get_close_matches(name, names, cutoff=0.8))
+        other_version = group.partition(".")[2] == each.group
+        return name in names and (other_version or SequenceMatcher(None, group, each.group).ratio() >= 0.9)
+
+    return list(filter(fits, resources))
 
 
 def no_such_kind(resources: Collection[Resource], word: str, failing: Iterable[str]) -> str:

@@ -4,9 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from dashboard.diagnosis import admission, apis, namespaces, words
+from dashboard.diagnosis import admission, apis, namespaces, rights, words
+from dashboard.diagnosis.candidates import Candidate, by_account
+from dashboard.diagnosis.controllers import attribution_of
 from dashboard.diagnosis.gates import Write
+from dashboard.diagnosis.health import health
 from dashboard.diagnosis.offers import offers
+from dashboard.diagnosis.rules import is_kubernetes_own
 from dashboard.diagnosis.sight import Sight
 from dashboard.diagnosis.steps import Hold, Note, Step
 from dashboard.diagnosis.types import LEFTOVERS, Code, Confidence, Diagnosis, State
@@ -43,6 +47,23 @@ def will_release(sight: Sight, record: Record, hold: Hold) -> bool:
         sight.doubt(f"The controller of `{cause.finalizer}`, which Limbo cannot see. It is taken to be working.")
         return True
     return False
+
+
+def running_rivals(sight: Sight, record: Record, finalizer: str) -> list[Candidate]:
+    """Of the workloads that fit a finalizer equally well, so that none is named."""
+    return [it for it in attribution_of(sight, record, finalizer).rivals if not it.gone and health(sight, it).ready]
+
+
+def could_remove(sight: Sight, record: Record, finalizer: str) -> list[Record]:
+    """For a finalizer whose controller is not known: the workloads that cannot be ruled out."""
+    if is_kubernetes_own(sight, record, finalizer) or (found := attribution_of(sight, record, finalizer)).candidate:
+        return []
+    able, entry = list(found.rivals), sight.catalog.lookup(finalizer, record.key)
+    if not able and (not entry or entry.runs == "shared") and (resource := sight.resource(record.key)):
+        for grant, _ in rights.grants_on(sight, resource.group, resource.plural, rights.UPDATE):
+            if grant.account and grant.covers(record.ref.scope) and not rights.is_for_users(grant):
+                able += by_account(sight).get(grant.account, ())
+    return [it.workload for it in able if it.workload]
 
 
 def finding(sight: Sight, record: Record, notes: Iterable[Note]) -> Diagnosis:
