@@ -123,7 +123,9 @@ function draw(frame) {
   const scale = Math.max(Math.min(room / width, 1), SMALLEST_SCALE);
   const arrow = { id: "arrow", viewBox: "0 0 8 8", refX: 8, refY: 4, markerWidth: 6.5, markerHeight: 6.5, orient: "auto" };
   const focused = frame.contains(document.activeElement) && document.activeElement.dataset.node;
-  const scrolled = frame.firstElementChild ? frame.scrollLeft : (width * scale - room) / 2;
+  // A drawing that is wider than its frame opens on the culprit.
+  const culprit = graph.nodes().map((id) => graph.node(id)).find((it) => it.culprit);
+  const scrolled = frame.firstElementChild ? frame.scrollLeft : (culprit?.x ?? width / 2) * scale - room / 2;
   frame.replaceChildren(
     element(
       "svg",
