@@ -112,6 +112,8 @@ DATABASES = {
 
 CELERY_BROKER_URL = REDIS_URL or "localhost"
 CELERY_TASK_IGNORE_RESULT = True
+# Connecting costs more than a sweep that finds nothing to do, and Celery's default is to connect for each task.
+CELERY_DB_REUSE_MAX = 1000
 CELERY_TASK_DEFAULT_QUEUE = "limbo"
 CELERY_WORKER_ENABLE_REMOTE_CONTROL = False
 CELERY_BROKER_CONNECTION_RETRY_ON_STARTUP = True

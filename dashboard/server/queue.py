@@ -5,8 +5,9 @@ from __future__ import annotations
 import time
 from typing import Any
 
-from celery import beat
+from celery import beat, signals
 from celery.worker import state
+from django.db import connection
 
 from dashboard.celery import app
 from dashboard.server import broker
@@ -14,6 +15,12 @@ from dashboard.server.parts import Part
 
 # However rare a sweep is, its first run is no later than this: a restart must not put it off for ever.
 _FIRST_RUN_SECONDS = 60
+
+
+def _drop_dead_connection(**_: object) -> None:
+    """Each thread keeps its connection from task to task (CELERY_DB_REUSE_MAX), and the database may have restarted."""
+    if connection.connection is not None and (connection.errors_occurred or not connection.is_usable()):
+        connection.close()
 
 
 class Worker(Part):
@@ -24,6 +31,7 @@ class Worker(Part):
     def __init__(self, threads: int) -> None:
         super().__init__()
         self._consuming = False
+        signals.task_prerun.connect(_drop_dead_connection)
         self._controller = app.WorkController(
             pool_cls="threads",
             concurrency=threads,
@@ -62,7 +70,8 @@ class Beat(Part):
 
     def run(self) -> None:
         while not self._stopping:
-            time.sleep(max(0, self._scheduler.tick() or 0))
+            # Celery asks to be woken 10 ms early, and would spin through them.
+            time.sleep(max(0, self._scheduler.tick() or 0) + 0.01)
 
     def stop(self) -> None:
         self._stopping = True
