@@ -60,6 +60,7 @@ def _greet() -> None:
     from dashboard import runtime
     from dashboard.accounts.links import sign_in_link
     from dashboard.accounts.models import Role, User
+    from dashboard.accounts.users import AccountError
 
     clusters = runtime.clusters().values()
     names = ", ".join(f"{c.name} ({'remediation on' if c.remediation else 'read-only'})" for c in clusters)
@@ -67,5 +68,8 @@ def _greet() -> None:
     typer.echo(f"Limbo is at {settings.LIMBO_URL}/")
     # Until somebody has signed in, so that a first link that expired unused locks nobody out.
     if not User.objects.filter(last_login__isnull=False).exists():
-        typer.echo(f"Sign in with this link, which works once: {sign_in_link('admin', Role.ADMIN)}")
+        try:
+            typer.echo(f"Sign in with this link, which works once: {sign_in_link('admin', Role.ADMIN)}")
+        except AccountError as error:
+            log.warning("No sign-in link was made: %s", error)
     connection.close()

@@ -160,3 +160,13 @@ def test_a_cluster_that_was_seen_before_may_be_away_at_the_start(limbo, tmp_path
     limbo.restart()
 
     assert until("stale clusters", lambda: all(cluster["state"] == "stale" for cluster in limbo.items("/clusters")))
+
+
+def test_it_starts_without_a_link_if_admin_was_disabled_before_anyone_signed_in(plane):
+    with Limbo(plane.kubeconfig, wait=False) as fresh:
+        fresh.run("user", "create", "other", "--role", "admin")
+        fresh.run("user", "disable", "admin")
+        fresh.restart()
+
+        assert until("warning", lambda: "No sign-in link was made" in fresh.log())
+        assert fresh.process.running
