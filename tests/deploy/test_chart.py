@@ -55,8 +55,9 @@ def test_a_mistake_in_the_values_is_named(flags, said):
     assert said in done.stderr
 
 
-def test_the_switches_bear_only_on_the_cluster_that_limbo_runs_in(tmp_path):
-    clusters = [{"name": "hub", "exclude": ["*.example.com"]}, {"name": "edge", "kubeconfig": "/etc/limbo/edge"}]
+@pytest.mark.parametrize("exclude", [["*.example.com"], "*.example.com"])
+def test_the_switches_bear_only_on_the_cluster_that_limbo_runs_in(tmp_path, exclude):
+    clusters = [{"name": "hub", "exclude": exclude}, {"name": "edge", "kubeconfig": "/etc/limbo/edge"}]
     documents = rendered(f"--set-json=config.clusters={json.dumps(clusters)}", "--set=remediation.impersonate=true")
     (tmp_path / "limbo.yaml").write_text(next(d for d in documents if d["kind"] == "ConfigMap")["data"]["limbo.yaml"])
 

@@ -25,7 +25,8 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- range $clusters -}}
   {{- if not .kubeconfig -}}
     {{- if not $.Values.rbac.secrets -}}
-      {{- $_ := set . "exclude" (append (.exclude | default list) "secrets" | uniq) -}}
+      {{- $given := .exclude | default list -}}
+      {{- $_ := set . "exclude" (append (kindIs "string" $given | ternary (list $given) $given) "secrets" | uniq) -}}
     {{- end -}}
     {{- if $.Values.remediation.impersonate -}}
       {{- $_ := set . "impersonate" true -}}
