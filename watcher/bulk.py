@@ -36,8 +36,8 @@ def delete(model: type[Model], cluster_id: int, uids: Collection[str], **where: 
             cursor.execute(f"DELETE FROM {model._meta.db_table} WHERE {condition}", values)
 
 
-def insert(model: type[Model], rows: Sequence[Row], *, replace: bool = False) -> None:
-    """Every row has the same columns. With `replace`, it takes the place of one with the same cluster and UID."""
+def insert(model: type[Model], rows: Sequence[Row], *, replace: Sequence[str] = ()) -> None:
+    """Every row has the same columns. It takes the place of one that is equal in the unique columns `replace`."""
     if not rows:
         return
     table, names = model._meta.db_table, [connection.ops.quote_name(column) for column in rows[0]]
@@ -48,9 +48,14 @@ def insert(model: type[Model], rows: Sequence[Row], *, replace: bool = False) ->
         source = f"{', '.join(names)} FROM json_populate_recordset(NULL::{table}, %s::json)"
     sql = f"INSERT INTO {table} ({', '.join(names)}) SELECT {source}"
     if replace:
-        sql += " ON CONFLICT (cluster_id, uid) DO UPDATE SET " + ", ".join(f"{n} = excluded.{n}" for n in names)
+        sql += f" ON CONFLICT ({', '.join(replace)}) DO UPDATE SET " + ", ".join(f"{n} = excluded.{n}" for n in names)
     with connection.cursor() as cursor:
         cursor.execute(sql, [msgspec.json.encode(rows).decode()])
+
+
+def row_of(instance: Model) -> Row:
+    values = ((field.attname, getattr(instance, field.attname)) for field in instance._meta.concrete_fields)
+    return {name: time_text(value) if isinstance(value, datetime) else value for name, value in values}
 
 
 def time_text(time: datetime | None) -> str | None:

@@ -13,6 +13,7 @@ from watcher.models import LONG, Event, Item, Tombstone, column
 from watcher.records import Kind, Record
 
 _record = msgspec.json.Decoder(Record).decode
+_KEY = ("cluster_id", "uid")
 
 
 def apply(cluster_id: int, changes: Sequence[Change]) -> None:
@@ -39,8 +40,8 @@ def apply(cluster_id: int, changes: Sequence[Change]) -> None:
     bulk.delete(Item, cluster_id, ended.keys() & stored.keys())
     bulk.delete(Tombstone, cluster_id, returned)
     bulk.delete(Event, cluster_id, returned, type=Event.Type.GONE)
-    bulk.insert(Item, [_item(cluster_id, life) for life in living.values()], replace=True)
-    bulk.insert(Tombstone, [_tombstone(cluster_id, life) for life in ended.values()], replace=True)
+    bulk.insert(Item, [_item(cluster_id, life) for life in living.values()], replace=_KEY)
+    bulk.insert(Tombstone, [_tombstone(cluster_id, life) for life in ended.values()], replace=_KEY)
     bulk.insert(Event, events)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from datetime import datetime, timedelta
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from msgspec import Struct
@@ -24,6 +25,7 @@ class Kind(NamedTuple):
     kind: str
 
     @classmethod
+    @lru_cache(4096)  # asked dozens of times for each object that is diagnosed
     def of(cls, api_version: str, kind: str) -> Kind:
         return cls(api_version.rpartition("/")[0], kind)
 

@@ -18,15 +18,11 @@ from dashboard.alerts.members import WHOLE_CLUSTER, Member, as_they_are_now, mem
 from dashboard.alerts.message import ENDS, Event, Message
 from dashboard.alerts.models import Alert, Delivery
 from dashboard.config.durations import say_duration
-from dashboard.diagnosis.types import Code, State
+from dashboard.diagnosis.types import AFTERMATH, CATCHING_UP, State
 from dashboard.findings.models import Finding, Incident, Membership
 from watcher.models import Coverage
 from watcher.records import Ref
 
-# After a cure, objects stay for a while with no better cause than these: Kubernetes' controllers back off, and a
-# restarted one has a queue. That is no new alert, unless it lasts for SETTLE.
-AFTERMATH = (Code.UNEXPLAINED, Code.CONTROLLER_SILENT)
-SETTLE = timedelta(minutes=2)
 STALE_CRITICAL_AFTER = timedelta(minutes=30)
 MOST_NAMESPACES = 100
 
@@ -99,7 +95,7 @@ class Stuck(Trouble):
 
     def _inherited(self) -> bool:
         """Whether an alert that is about to end has already told of every member."""
-        ending = self.cluster.incidents.filter(alerts__state=Alert.State.FIRING, resolved__gt=self.now - SETTLE)
+        ending = self.cluster.incidents.filter(alerts__state=Alert.State.FIRING, resolved__gt=self.now - CATCHING_UP)
         told = Finding.objects.filter(memberships__incident__in=ending)
         return not self.incident.members.filter(current=True).exclude(finding__in=told).exists()
 

@@ -188,8 +188,9 @@ class Sight:
             self._named[kind, namespace] += 1
             items = None
             # A list of CRDs carries every schema: tens of megabytes.
-            if self._named[kind, namespace] > BY_NAME and kind != kinds.CRD:
-                items = self.once(("index", kind, namespace), index)
+            listed = ("index", kind, namespace)
+            if listed in self._memo or (self._named[kind, namespace] > BY_NAME and kind != kinds.CRD):
+                items = self.once(listed, index)
             if items is None:
                 escaped = name.replace("\\", "\\\\").replace(",", "\\,").replace("=", "\\=")
                 items = index(fields=f"metadata.name={escaped}")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from datetime import datetime
+from datetime import datetime, timedelta
 from enum import StrEnum
 
 from msgspec import Struct
@@ -45,6 +45,10 @@ class Code(StrEnum):
 
 
 LEFTOVERS = frozenset((Code.OWNER_KIND_GONE, Code.INVALID_OWNER, Code.LEAKED, Code.NEVER_DELETED))
+# After a cure, objects stay for a while with no better cause than these: Kubernetes' controllers back off, and a
+# restarted one has a queue. That is no news, unless it outlasts CATCHING_UP.
+AFTERMATH = (Code.UNEXPLAINED, Code.CONTROLLER_SILENT)
+CATCHING_UP = timedelta(minutes=2)
 
 
 class Confidence(StrEnum):

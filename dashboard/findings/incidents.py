@@ -12,6 +12,7 @@ from dashboard.diagnosis import words
 from dashboard.diagnosis.report import stable_id
 from dashboard.diagnosis.types import LEFTOVERS, Cause, Diagnosis, State
 from dashboard.findings.models import FLAGGED, Incident, Membership
+from watcher import bulk
 from watcher.records import Ref
 
 
@@ -49,15 +50,9 @@ def regroup(cluster_id: int, diagnoses: Mapping[str, Diagnosis | None]) -> list[
     held = Membership.objects.filter(finding_id__in=diagnoses, current=True).values_list("pk", "incident", "finding")
     left = {pk: incident for pk, incident, finding in held if (incident, finding) not in wanted}
     Membership.objects.filter(pk__in=left).update(current=False)
-    Membership.objects.bulk_create(
-        [
-            Membership(incident_id=incident, finding_id=pk, depth=sum(edge.count for edge in flagged[pk].chain))
-            for incident, pk in sorted(wanted)
-        ],
-        update_conflicts=True,
-        unique_fields=["incident", "finding"],
-        update_fields=["current", "depth"],
-    )
+    depths = {pk: sum(edge.count for edge in it.chain) for pk, it in flagged.items()}
+    rows = [{"incident_id": of, "finding_id": pk, "current": True, "depth": depths[pk]} for of, pk in sorted(wanted)]
+    bulk.insert(Membership, rows, replace=["incident_id", "finding_id"])
     return _describe({*ids.values(), *left.values()})
 
 
@@ -76,7 +71,8 @@ def _description(incident: Incident) -> dict[str, object]:
     everyone = Membership.objects.filter(incident=incident)
     members = everyone.filter(current=True)
     # Not `select_related`, with which the database would sort every member's whole diagnosis.
-    lead = members.order_by("-depth", "finding__since", "finding_id").first()
+    outermost = members.filter(depth=members.order_by("-depth").values("depth")[:1])
+    lead = outermost.order_by("finding__since", "finding_id").first()
     groups = (members if lead else everyone).values_list("finding__kind", "finding__scope")
     rows = list(groups.annotate(Count("pk"), Min("finding__since"), Min("finding__critical_at")))
     kinds: dict[str, int] = {}

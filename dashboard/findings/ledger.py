@@ -15,7 +15,7 @@ from dashboard.diagnosis import words
 from dashboard.diagnosis.engine import Engine
 from dashboard.diagnosis.report import finding_id
 from dashboard.diagnosis.sight import ANY_KIND, Trace
-from dashboard.diagnosis.types import Diagnosis, State
+from dashboard.diagnosis.types import AFTERMATH, CATCHING_UP, Diagnosis, State
 from dashboard.findings import forcing, incidents
 from dashboard.findings.models import FLAGGED, OPEN, Finding
 from dashboard.findings.stored import decode_record
@@ -25,7 +25,6 @@ from watcher.records import Record
 
 log = logging.getLogger(__name__)
 
-_UPDATED = [field.name for field in Finding._meta.concrete_fields if field.name not in ("id", "cluster")]
 _BOOKKEEPING = ("source", "reads", "unseen", "due", "cleared")
 _ON_DEMAND = {str(kind) for kind in kinds.UNFOLLOWED}  # reading any kind reads none of these
 _OUT_OF_SIGHT = "This is the last that Limbo saw: it can no longer read"
@@ -33,6 +32,11 @@ _OUT_OF_SIGHT = "This is the last that Limbo saw: it can no longer read"
 
 def _digest(text: str) -> str:
     return hashlib.blake2b(text.encode(), digest_size=8).hexdigest()
+
+
+def _story(row: Finding) -> str:
+    """The diagnosis that history keeps. A silence that outlasts a cured controller's catching up is a cause itself."""
+    return row.told if row.told and (not row.cause or timezone.now() - row.changed < CATCHING_UP) else row.body
 
 
 class Ledger:
@@ -95,10 +99,11 @@ class Ledger:
 
     def _store(self, old: Finding | None, record: Record, found: Diagnosis, trace: Trace) -> None:
         body, now = msgspec.json.encode(found).decode(), timezone.now()
+        digest = _digest(body)
         cleared = (old.cleared or self._engine.sight.now) if old else found.since
         notes = (self._sources[record.uid], " ".join(sorted(trace.reads)), " ".join(sorted(trace.unseen)), trace.due)
         books = dict(zip(_BOOKKEEPING, (*notes, cleared if found.unhindered else None), strict=True))
-        if old and old.digest == _digest(body) and old.source == books["source"]:
+        if old and old.digest == digest and old.source == books["source"]:
             if differing := tuple(item for item in books.items() if getattr(old, item[0]) != item[1]):
                 self._touched.setdefault(differing, []).append(old.pk)
             return
@@ -123,18 +128,18 @@ class Ledger:
             summary=column(found.summary, 4000),
             forced=old.forced if old else "",
             body=body,
-            digest=_digest(body),
+            digest=digest,
             changed=now,
             **books,
         )
-        if old and old.flagged and not found.causes:
+        if old and old.flagged and all(cause.code in AFTERMATH for cause in found.causes):
             # History should tell what held it, and not that nothing did in its last seconds.
-            row.told = old.told or old.body
+            row.told = _story(old) if not found.causes or old.told or old.cause not in AFTERMATH else ""
         self._changed[row.pk] = (row, found)
 
     def _resolve(self, row: Finding) -> None:
         if row.told:
-            row.body, row.told = row.told, ""
+            row.body, row.told = _story(row), ""
             told = msgspec.json.decode(row.body, type=Diagnosis)
             row.cause, row.summary = told.causes[0].code, column(told.summary, 4000)
         row.state, row.due, row.waiting_until, row.reads = State.RESOLVED, None, None, ""
@@ -169,7 +174,6 @@ class Ledger:
             Finding.objects.filter(pk__in=ids).update(**dict(values))
         if not self._changed:
             return [], []
-        rows = [row for row, _ in self._changed.values()]
-        Finding.objects.bulk_create(rows, update_conflicts=True, unique_fields=["id"], update_fields=_UPDATED)
+        bulk.insert(Finding, [bulk.row_of(row) for row, _ in self._changed.values()], replace=["id"])
         grouped = {pk: found for pk, (row, found) in self._changed.items() if row.flagged}
         return list(self._changed), incidents.regroup(self._cluster.pk, grouped) if grouped else []

@@ -163,6 +163,10 @@ class _Pass:
             urgent = deque(self._unlike(None if everything else {name.partition(".")[0] for name in changed}))
             while urgent:
                 self._diagnose(urgent)
+                if urgent:
+                    # What has become late while it waited here would otherwise be diagnosed twice.
+                    self.stored.tick()
+                    self._advance()
             self.dirty |= changed
             self.state.stamps = stamps
             if ANY_KIND in changed:
@@ -203,7 +207,7 @@ class _Pass:
         """What is due overtakes them. Answers the seconds that it took, or None if the cluster went stale first."""
         queue, due, spent, looking = deque(uids), deque[str](), 0.0, 0.0
         while True:
-            due = due or deque(_due(self.row, self.stored.now).order_by("due").values_list("uid", flat=True))
+            due = due or self._next_due()
             # A look and a commit each cost more the more is deleting, so a long queue gets longer slices.
             seconds = min(LONG_SLICE, max(SLICE, looking, SLICE * (len(due) + len(queue)) / (2 * BATCH)))
             start = time.monotonic()
@@ -215,6 +219,11 @@ class _Pass:
             if not self._catch_up():
                 return None
             looking = time.monotonic() - paused
+
+    def _next_due(self) -> deque[str]:
+        """Those about to become stuck are more news than another look at one that is, which may take seconds."""
+        rows = list(_due(self.row, self.stored.now).order_by("due").values_list("uid", "state"))
+        return deque([uid for uid, state in rows if state == State.DELETING] or [uid for uid, _ in rows])
 
     def _background(self) -> None:
         state, now = self.state, timezone.now()

@@ -73,11 +73,14 @@ class StoredCluster:
     def __init__(self, row: models.Cluster, overlay: Record | None = None) -> None:
         self._row, self._overlay = row, overlay
         self.name = row.name
-        self.now = timezone.now() + timedelta(seconds=row.clock_offset)
-        self._fresh = row.fresh  # as of `now`: this copy of the row only ages, however well the watcher does
+        self.tick()
+        self._fresh = row.fresh  # asked once: this copy of the row only ages, however well the watcher does
         self.covered = covered(row)
         self._items = Item.objects.filter(cluster_id=row.pk)
         self._scalings: dict[str, tuple[datetime, int] | None] = {}  # asked once for each object that a workload holds
+
+    def tick(self) -> None:
+        self.now = timezone.now() + timedelta(seconds=self._row.clock_offset)
 
     def resources(self) -> Mapping[Kind, Resource]:
         return self.covered.resources

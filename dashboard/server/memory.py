@@ -22,6 +22,8 @@ def settle() -> None:
         _glibc.mallopt(_M_MMAP_THRESHOLD, 128 * 1024)
     gc.collect()
     gc.freeze()  # modules never go, so full collections need not walk them
+    # At the usual 700, a storm of deletions sets off full collections that find nothing and stop every thread.
+    gc.set_threshold(20_000)
 
 
 def trim() -> None:

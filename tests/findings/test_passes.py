@@ -252,3 +252,49 @@ def test_a_pass_that_outlasts_the_watcher_s_last_report_skips_no_deletion(watche
     watched.store()
     passes.run(watched.row.pk)
     assert [finding(it).state for it in buckets] == ["stuck", "stuck"]
+
+
+def test_pruning_forgets_what_was_open_in_a_cluster_that_has_long_been_unwatched(watched, cluster):
+    cluster.bucket()
+    watched.settle()
+    assert retention.prune(timezone.now()) == 0
+    watched.row.active = False
+    watched.row.save()
+    assert retention.prune(watched.row.heard) == 0
+    assert retention.prune(timezone.now()) == 2
+
+
+@pytest.mark.parametrize(("silent_for", "kept"), [(5, "controller-down"), (600, "controller-silent")])
+def test_history_keeps_the_cause_from_before_a_cured_controllers_brief_silence(watched, cluster, silent_for, kept):
+    workload, bucket = cluster.operator(replicas=0), cluster.bucket()
+    watched.settle()
+    cluster.remove(workload)
+    cluster.operator()
+    watched.settle()
+    assert finding(bucket).cause == "controller-silent"
+    Finding.objects.update(changed=timezone.now() - timedelta(seconds=silent_for))
+    cluster.remove(bucket)
+    watched.settle()
+    assert (finding(bucket).state, finding(bucket).cause) == ("resolved", kept)
+
+
+def test_a_long_queue_is_diagnosed_by_the_time_of_each_batch_and_with_fresh_leases(watched, cluster, monkeypatch):
+    space, diagnose = cluster.add(kinds.NAMESPACE, "empty", deletion=ago(hours=1)), ledger.Ledger.diagnose
+    for name in "abcdef":
+        cluster.bucket(name, deletion=NOW)
+    times, leases = [], []
+
+    def slow(self, uid):
+        sight = self._engine.sight
+        times.append(sight.now)
+        leases.append(sight.details(kinds.LEASE, "kube-system"))
+        diagnose(self, uid)
+
+    monkeypatch.setattr(ledger.Ledger, "diagnose", slow)
+    monkeypatch.setattr(passes, "BATCH", 5)
+    monkeypatch.setattr(passes, "LEASES_KEEP", 0)
+    watched.store()
+    passes.run(watched.row.pk)
+    assert finding(space)
+    assert times[5] > times[4] == times[0]
+    assert leases[5] is not leases[4] is leases[0]
