@@ -65,7 +65,7 @@ def _incident(seen: visible.Seen) -> Json:
 
 def _blind_spots(user: User, cluster: str) -> list[Json]:
     chosen = [each for each in sight.sights(user) if cluster in ("", each.cluster.name)]
-    return [blind_spot_json(each.cluster.name, spot) for each in chosen for spot in each.blind_spots]
+    return sight.blind_spots_json(chosen, cluster)
 
 
 @router.get("/findings", response=schemas.Findings, by_alias=True, summary="List findings")
@@ -100,6 +100,7 @@ def list_incidents(request: HttpRequest, filters: Query[IncidentFilters], at: Qu
         found = past.page(rows, "resolved", at.limit, at.cursor)
     else:
         rows = rows.filter(state__in=FLAGGED if filters.state == "open" else [filters.state])
+        rows = rows if filters.cluster else rows.filter(visible.WATCHED)
         found = past.Past(*paging.page(rows, ("pk",), at.limit, at.cursor))
     items = [_incident(seen) for seen in visible.as_seen(found.rows, user)]
     return {"items": items, "blind_spots": _blind_spots(user, filters.cluster), "next": found.next}

@@ -57,18 +57,23 @@ class HistoryFilters(BaseModel):
     @property
     def exact(self) -> bool:
         """Whether the index of names serves it, so that all of history is searched at once."""
-        return bool(self.name) or (self.q.count("/") in (1, 2) and len(self.q.split()) == 1)
+        path = self.q.count("/") in (1, 2) and len(self.q.split()) == 1
+        # With a dot before its slash it may be a finalizer.
+        return bool(self.name) or (path and "." not in self.q.partition("/")[0])
 
     def matching(self, user: User) -> QuerySet[Tombstone]:
         rows = tombstones(user).filter(named(self.q) if self.exact and not self.name else search(self.q, "held"))
         exact = {"cluster_name": self.cluster, "scope": self.namespace, "kind__iexact": self.kind, "name": self.name}
-        rows = rows.filter(**{field: value for field, value in exact.items() if value})
+        chosen = Q(**{field: value for field, value in exact.items() if value})
+        rows = rows.filter(chosen)
         if self.finalizer:
             rows = rows.filter(held__contains=f" {self.finalizer} ")
         if self.show == "held":
             rows = rows.filter(held__gt="")
         elif self.show in NOTABLE:
-            notable = Finding.objects.filter(NOTABLE[self.show], resolved__isnull=False).order_by("-resolved")
+            # Narrowed before it is cut, or one large incident would push everything else out of reach.
+            notable = past.visible(Finding, user).filter(chosen, NOTABLE[self.show], resolved__isnull=False)
+            notable = notable.filter(named(self.q) if self.exact and not self.name else Q()).order_by("-resolved")
             rows = rows.filter(cluster__in=sight.clusters(user), uid__in=notable.values("uid")[:MOST_NOTABLE])
         return rows
 

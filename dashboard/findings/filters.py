@@ -95,6 +95,8 @@ class FindingFilters(BaseModel):
             rows = rows.open()
         elif self.state != "resolved":
             rows = rows.filter(state=self.state)
+        if self.state != "resolved" and not self.cluster and self.incident is None:
+            rows = rows.filter(visible.WATCHED)
         # A stored summary may name what a scoped viewer must not learn by guessing.
         rows = rows.filter(search(self.q, *(["summary"] if scope_of(user).everything else [])))
         exact = {"cluster__name": self.cluster, "scope": self.namespace, "kind__iexact": self.kind, "name": self.name}

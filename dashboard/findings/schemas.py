@@ -78,7 +78,7 @@ class Finding(BaseModel):
 
 class BlindSpot(BaseModel):
     cluster: str
-    resource: str = Field(description="`*` for a cluster that is stale, or still being listed.")
+    resource: str = Field(description="`*` for a cluster that is stale, still being listed, or not watched.")
     reason: str
     excluded: bool = Field(description="Whether it is left out on purpose.")
 

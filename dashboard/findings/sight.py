@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
@@ -11,9 +11,10 @@ from django.utils import timezone
 
 from dashboard.accounts.models import User
 from dashboard.accounts.scope import Scope, scope_of
+from dashboard.diagnosis.report import blind_spot_json
 from dashboard.findings.models import Pass
 from watcher.models import Cluster, Coverage
-from watcher.records import BlindSpot
+from watcher.records import BlindSpot, Json
 
 EVERYTHING = "*"
 # Each state's tone and icon, the worst first.
@@ -110,6 +111,13 @@ def sights_of(rows: Iterable[Cluster], scope: Scope) -> list[Sight]:
         excluded = gap.state == Coverage.State.EXCLUDED
         sight.spots.append(BlindSpot(gap.group, gap.kind, gap.name, sight.reason(gap), excluded))
     return list(found.values())
+
+
+def blind_spots_json(chosen: Collection[Sight], asked: str) -> list[Json]:
+    """A mistyped name, or a token in no team, must not pass for an all-clear."""
+    nothing = BlindSpot("", "", EVERYTHING, "No watched cluster that you may see matches.")
+    spots = [blind_spot_json(each.cluster.name, spot) for each in chosen for spot in each.blind_spots]
+    return spots if chosen else [blind_spot_json(asked, nothing)]
 
 
 def sights(user: User) -> list[Sight]:

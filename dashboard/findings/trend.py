@@ -34,7 +34,7 @@ def trend(user: User) -> Trend:
     now, incidents = timezone.now(), visible.incidents(user)
     ended = incidents.filter(resolved__gte=now - SPANS[-1]).order_by("-resolved")
     lives: list[tuple[datetime, datetime | None]] = [
-        *incidents.filter(state__in=FLAGGED).values_list("opened", "resolved"),
+        *incidents.filter(visible.WATCHED, state__in=FLAGGED).values_list("opened", "resolved"),
         *ended.values_list("opened", "resolved")[:MOST_INCIDENTS],
     ]
     oldest = min((opened for opened, _ in lives), default=now - SPANS[-1])

@@ -18,9 +18,12 @@ from dashboard.accounts.scope import Scope, ScopedQuerySet, scope_of, teams_for
 from dashboard.diagnosis.types import Cause, Diagnosis, Remedy, State
 from dashboard.findings.incidents import sentence
 from dashboard.findings.models import FLAGGED, OPEN, Finding, FindingQuerySet, Incident, Membership
+from watcher.models import Cluster
 
 # A resolved incident's members are all those that it ever had.
 BELONGS = Q(current=True) | Q(incident__resolved__isnull=False)
+# What was open when a cluster left the configuration can never end. It is listed only when asked for.
+WATCHED = ~Q(cluster__in=Cluster.objects.filter(active=False))
 
 
 class _Members(ScopedQuerySet[Membership]):
@@ -146,7 +149,7 @@ def rows(found: Iterable[Finding], user: User) -> list[tuple[Finding, Diagnosis]
 
 def counts(user: User, among: FindingQuerySet | None = None) -> dict[str, int]:
     """Of open findings. Those that only wait out a grace period are `waiting`, and not also `deleting`."""
-    found = findings(user).open() if among is None else among
+    found = findings(user).open().filter(WATCHED) if among is None else among
     # An index answers the first alone, which matters when thousands are stuck.
     tally = dict.fromkeys(OPEN, 0) | dict(found.values_list("state").annotate(count=Count("*")))
     waiting = found.filter(state=State.DELETING, waiting_until__isnull=False).count()

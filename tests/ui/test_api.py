@@ -165,3 +165,21 @@ def test_the_manual_lists_every_route_of_the_schema_and_no_other(admin):
 
     paths = admin.client.get("/api/v1/openapi.json").json()["paths"]
     assert listed == {(method.upper(), path.removeprefix("/api/v1")) for path in paths for method in paths[path]}
+
+
+@pytest.mark.parametrize("path", ["/findings", "/incidents", "/risks"])
+def test_a_request_that_matches_no_cluster_is_no_all_clear(admin, stranger, prod, path):
+    assert admin.get(path, cluster="prod")["blind_spots"] == []
+    for answer in (admin.get(path, cluster="prdo"), stranger.get(path)):
+        assert [(spot["resource"], spot["excluded"]) for spot in answer["blind_spots"]] == [("*", False)]
+
+
+def test_what_was_open_in_a_cluster_that_is_no_longer_configured_is_listed_only_when_asked_for(admin, prod):
+    rows.incident_of(prod, "current")
+    rows.incident_of(rows.cluster("old", active=False), "frozen")
+
+    assert admin.names() == ["current"]
+    assert [it["cluster"] for it in admin.get("/incidents")["items"]] == ["prod"]
+    assert "frozen" not in admin.page("/")
+    assert admin.names(cluster="old") == ["frozen"]
+    assert admin.get("/findings", cluster="old")["blind_spots"]

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from dashboard.diagnosis.types import Code, State
-from dashboard.findings import past
+from dashboard.findings import deletions, past
 from dashboard.findings.models import Pass
 from tests.ui import rows
 from tests.ui.rows import FINALIZER, OPERATOR, ago, bucket, incident_of
@@ -204,6 +204,22 @@ def test_history_keeps_instant_deletions_and_flags_forced_ones(admin, prod):
         assert "instant" not in shown
     assert admin.client.get(f"/history/{forced.pk}").url == f"/findings/{finding.pk}"
     assert "somebody removed it" in text(admin.page(f"/findings/{finding.pk}"))
+
+
+def test_history_is_searched_by_a_finalizers_whole_name(admin, prod):
+    rows.tombstone(prod, bucket("guarded"), held=FINALIZER)
+
+    assert "guarded Bucket" in text(admin.page("/history", q=FINALIZER))
+
+
+@pytest.mark.parametrize("query", [{"namespace": "bank"}, {"q": "bank/vault"}])
+def test_a_large_incident_does_not_push_older_stuck_deletions_out_of_reach(admin, prod, monkeypatch, query):
+    monkeypatch.setattr(deletions, "MOST_NOTABLE", 2)
+    for ref, days in ((bucket("vault", "bank"), 2), (bucket("a"), 1), (bucket("b"), 1)):
+        rows.tombstone(prod, ref, ago(days=days))
+        rows.finding(prod, ref, resolved=ago(days=days))
+
+    assert "vault Bucket" in text(admin.page("/history", show="stuck", **query))
 
 
 def test_a_search_of_history_says_how_far_it_got_and_an_exact_name_reaches_all_of_it(admin, prod, monkeypatch):

@@ -13,7 +13,6 @@ from dashboard.accounts.scope import scope_of
 from dashboard.diagnosis.preflight.forecast import forecast_json
 from dashboard.diagnosis.preflight.risks import SAMPLE
 from dashboard.diagnosis.preflight.targets import Cascade
-from dashboard.diagnosis.report import blind_spot_json
 from dashboard.diagnosis.types import Code
 from dashboard.findings import schemas, sight
 from dashboard.findings.filters import Text, about
@@ -109,6 +108,6 @@ def list_risks(request: HttpRequest, filters: Query[RiskFilters]) -> Json:
             for it in chosen
             for window in windows_in(it.cluster, scope)
         ],
-        "blind_spots": [blind_spot_json(it.cluster.name, spot) for it in chosen for spot in it.blind_spots],
+        "blind_spots": sight.blind_spots_json(chosen, filters.cluster),
         "next": None,
     }

@@ -33,19 +33,20 @@ def overview(request: HttpRequest) -> HttpResponse:
     place, problems = read_filters(request, Place)
     incidents = visible.incidents(user)
     gravity = Case(When(state=State.LEFTOVER, then=2), When(critical_at__gt=now, then=1), default=0)
-    ranked = incidents.filter(state__in=FLAGGED).order_by(gravity, "-count", "since", "pk")
+    ranked = incidents.filter(visible.WATCHED, state__in=FLAGGED).order_by(gravity, "-count", "since", "pk")
     rows = list(ranked[place.skip : place.skip + ROWS + 1])
     ended = incidents.filter(resolved__gte=now - RECENT).order_by("-resolved")[:ASIDE]
     seen = visible.as_seen([*rows[:ROWS], *ended], user)
     sights, scope = sight.sights(user), scope_of(user)
     watched = Coverage.objects.filter(cluster__in=[it.cluster for it in sights], state=Coverage.State.WATCHING)
+    deleting = visible.findings(user).filter(visible.WATCHED, state=State.DELETING)
     context = {
         "problems": problems,
         "incidents": sorted((it for it in seen if not it.row.resolved), key=lambda it: it.impact),
         "resolved": [it for it in seen if it.row.resolved and not it.superseded],
         "next": str(place.skip + ROWS) if len(rows) > ROWS else None,
         "counts": visible.counts(user),
-        "deleting": visible.rows(visible.findings(user).filter(state=State.DELETING).order_by("-since")[:ASIDE], user),
+        "deleting": visible.rows(deleting.order_by("-since")[:ASIDE], user),
         "trend": trend(user),
         "sights": sights,
         "troubled": [it for it in sights if it.state != "fresh"],
