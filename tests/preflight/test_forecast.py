@@ -474,3 +474,20 @@ def test_dead_webhooks_and_apis_are_risks(cluster):
     cluster.add(kinds.API_SERVICE, "v1.metrics.example.com", spec={"service": backend}, status=down)
 
     assert risks(cluster) == [("webhook-unreachable", 0), ("api-unavailable", 0)]
+
+
+@pytest.mark.parametrize("meanwhile", ["finishes", "begins"])
+def test_a_deletion_that_finishes_or_begins_during_the_rehearsal_spoils_nothing(cluster, meanwhile):
+    operator(cluster)
+    owner = cluster.add(kinds.CONFIG_MAP, "owner", "shop")
+    other = bucket(cluster, deletion=NOW if meanwhile == "finishes" else None, owners=(owner_link(owner),))
+    real = Snapshot(cluster)
+    real.deleting()
+    if meanwhile == "finishes":
+        cluster.remove(other)
+    else:
+        cluster.change(other, deletion=NOW)
+
+    forecast = foresee(real, CONFIG, parse_target(["configmap/owner"], namespace="shop"), Cascade.FOREGROUND)
+
+    assert forecast.verdict == "clean"

@@ -6,6 +6,8 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any, TypeVar, cast
 
+from msgspec.structs import replace
+
 from dashboard.diagnosis.cluster import Cluster
 from watcher import kinds
 from watcher.records import Access, BlindSpot, DryRun, Gone, Json, Kind, Record, Resource
@@ -52,7 +54,18 @@ class Snapshot:
         return self._cluster.sees(kind, namespace)
 
     def records(self, kind: Kind | None = None, **filters: str | None) -> Sequence[Record]:
-        return self._once(self._cluster.records, kind, **filters)
+        return self._once(self._records, kind, **filters)
+
+    def _records(self, kind: Kind | None, **filters: str | None) -> Sequence[Record]:
+        """The server's inventory moves on meanwhile. What is deleting stays as `deleting` first had it."""
+        going = self._once(self._deleting_by_uid)
+        if (known := going.get(filters.get("uid") or "")) and kind in (None, known.key) and len(filters) == 1:
+            return [known]
+        found = self._cluster.records(kind, **filters)
+        return [going.get(it.uid) or (replace(it, deletion=None, grace=0) if it.deletion else it) for it in found]
+
+    def _deleting_by_uid(self) -> dict[str, Record]:
+        return {it.uid: it for it in self.deleting()}
 
     def deleting(self) -> Sequence[Record]:
         return self._once(self._cluster.deleting)
