@@ -166,7 +166,7 @@ class Inspection:
             if now not in known:
                 return Verdict.FAILED, "It was just scaled, updated or installed again. Give it time to clean up."
         self.check = replace(self.check, controllers=seen)
-        return Verdict.PASSED, "Its workload is unchanged." if seen else "No workload for it is in the cluster."
+        return Verdict.PASSED, "Its workload is unchanged." if seen else "Limbo finds no workload for it."
 
     def _diagnosis(self) -> Answer:
         shown = self.shown
