@@ -81,6 +81,9 @@ def _release(ground: Ground, kind: Ref, namespace: Ref, count: int) -> None:
     # Kubernetes has backed off from the namespace by now, and a change makes it look again.
     with contextlib.suppress(ApiError):
         ground.kube.merge(namespace, {"metadata": {"labels": {"emptied": "true"}}})
+    # Its end would otherwise be counted among the next row's writes.
+    stored = "SELECT count(*) FROM watcher_item WHERE cluster_id = 1 AND kind = 'Namespace' AND deleting"
+    until("end of the namespace", lambda: not ground.one(stored), PATIENCE)
 
 
 def _marked(kube: Kube, kind: Ref, since: str, count: int) -> float:

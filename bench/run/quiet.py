@@ -80,15 +80,19 @@ def _sweep(ground: Ground) -> float:
 
 def _relists(ground: Ground, kinds: int) -> int:
     """By the API server's log: each time that it began the watcher's list of a kind, but for the first."""
+    requests = [it for it in ground.journal.requests() if it.at.timestamp() > ground.started]
     lists = Counter(
         it.resource
-        for it in ground.journal.requests()
-        if (it.verb, it.status) == ("list", 200) and it.at.timestamp() > ground.started
+        for it in requests
+        if (it.verb, it.status) == ("list", 200)
         # The size of its pages tells it from the probe, and from diagnosis reading a few whole objects.
         if it.query.get("limit") == str(streams.PAGE) and "continue" not in it.query
     )
     if len(lists) < kinds:
         raise AssertionError(f"The API server logged first lists of only {len(lists)} kinds")
-    if again := {resource: times - 1 for resource, times in lists.items() if times > 1}:
-        ground.notes.append(f"Listed again: {again}")
+    again = {resource: times - 1 for resource, times in lists.items() if times > 1}
+    for resource in again:
+        own = [it for it in requests if it.resource == resource]
+        told = ", ".join(f"{it.verb} {it.status} at {(it.at - own[0].at).total_seconds():.1f} s" for it in own[:8])
+        ground.notes.append(f"{resource} was listed again: {told}.")
     return sum(again.values())
