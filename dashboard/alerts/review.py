@@ -17,6 +17,9 @@ from watcher.models import Cluster
 
 log = logging.getLogger(__name__)
 
+# Advancing an alert reads every member. So a large incident that keeps changing is looked at once in a period.
+LARGE, PERIOD = 1000, 10  # members, and seconds
+
 
 def review(cluster_id: int | None = None) -> None:
     """One query, while all is well."""
@@ -56,7 +59,11 @@ def _observe(cluster: Cluster, sighted: bool) -> dict[str, str]:
         return {}
     incidents = Incident.objects.filter(cluster=cluster, state=State.STUCK)
     rows = incidents.values_list("key", "id", "count", "changed", "critical_at")
-    seen = {key: repr(details) for key, *details in rows}
+    period = timezone.now().timestamp() // PERIOD * PERIOD
+    seen = {
+        key: repr((pk, critical_at, min(changed.timestamp(), period) if count > LARGE else (count, changed)))
+        for key, pk, count, changed, critical_at in rows
+    }
     if not sighted:
         seen[Alert.Type.STALE] = ""
     if names := list(blindness.spots().filter(cluster=cluster).order_by("name").values_list("name", flat=True)):

@@ -1,6 +1,7 @@
 """From an incident's rows to what is put in the outbox."""
 
 import pytest
+from django.utils import timezone
 
 from dashboard.alerts import outbox, retention
 from dashboard.alerts.digest import send_digests
@@ -55,6 +56,21 @@ def test_the_group_wait_gathers_a_burst(world):
     world.wait(seconds=30)
 
     assert [message.count for message in world.told()] == [2]
+
+
+def test_a_large_incident_that_keeps_growing_is_read_once_a_period_and_ends_up_whole(world, monkeypatch):
+    monkeypatch.setattr("dashboard.alerts.review.LARGE", 1)
+    monkeypatch.setattr("dashboard.alerts.review.PERIOD", 100)
+    incident = world.fire()
+    world.skip(seconds=101 - timezone.now().timestamp() % 100)
+    for name in ("second", "third", "fourth"):
+        world.join(incident, rows.bucket(name))
+        review()
+    assert "2 buckets" in Alert.objects.get().summary.lower()
+
+    world.wait(seconds=100)
+
+    assert "4 buckets" in Alert.objects.get().summary.lower()
 
 
 def test_what_clears_within_the_group_wait_leaves_no_trace(world):
