@@ -69,11 +69,13 @@ class Sight:
         """Move on to a later moment, and forget whatever rested on the changed kinds, or on the time."""
         self.cluster, self.now, self.trace = cluster, cluster.now, Trace()
         self._named.clear()
-        self._memo = {
-            key: known
-            for key, known in self._memo.items()
-            if known[1].reads.isdisjoint(changed) and (known[1].due is None or known[1].due > self.now)
-        }
+        outdated = [
+            key
+            for key, (_, trace) in self._memo.items()
+            if not trace.reads.isdisjoint(changed) or (trace.due and trace.due <= self.now)
+        ]
+        for key in outdated:  # in place, since most stay and their keys are slow to hash
+            del self._memo[key]
 
     @contextmanager
     def tracing(self) -> Iterator[Trace]:

@@ -16,6 +16,7 @@ from itertools import islice
 
 from django.db import transaction
 from django.db.models import Exists, F, OuterRef, Q
+from django.db.models.functions import Trim
 from django.utils import timezone
 
 from dashboard import runtime
@@ -30,7 +31,7 @@ from watcher import kinds
 from watcher.models import Cluster, Item
 
 BATCH = 250
-SLICE = 0.05  # seconds of background work between two looks for new deletions
+SLICE = 0.02  # seconds of background work between two looks for new deletions
 LONG_SLICE = 0.25
 LEASE = timedelta(seconds=15)
 SWEEP = timedelta(minutes=5)
@@ -180,10 +181,14 @@ class _Pass:
         # Each asks by UID alone, so that no query planner walks a kind or a state instead.
         current = Finding.objects.filter(uid=OuterRef("uid"), source=OuterRef("digest"))
         current = current.alias(of=F("cluster_id") + 0).filter(of=self.row.pk).exclude(state=State.RESOLVED)
-        new = items.filter(deleting=True).exclude(Exists(current))
+        deleting = items.filter(deleting=True)
+        if names:
+            # Spares the other kinds their lookups. Through a function, or every object of the kind might be walked.
+            deleting = deleting.alias(of_kind=Trim("kind")).filter(of_kind__in=names)
+            findings = findings.filter(kind__in=names)
+        new = deleting.exclude(Exists(current))
         old = findings.exclude(Exists(items.filter(uid=OuterRef("uid"), digest=OuterRef("source"))))
-        unlike = {*new.values_list("uid", "kind"), *old.values_list("uid", "kind")}
-        return sorted({uid for uid, kind in unlike if not names or kind in names})
+        return sorted({*new.values_list("uid", flat=True), *old.values_list("uid", flat=True)})
 
     def _diagnose(self, queue: deque[str], seconds: float = float("inf")) -> None:
         batch = list(islice(queue, BATCH if seconds > SLICE else BATCH // 5))
@@ -209,7 +214,7 @@ class _Pass:
         while True:
             due = due or self._next_due()
             # A look and a commit each cost more the more is deleting, so a long queue gets longer slices.
-            seconds = min(LONG_SLICE, max(SLICE, looking, SLICE * (len(due) + len(queue)) / (2 * BATCH)))
+            seconds = min(LONG_SLICE, max(SLICE, looking, LONG_SLICE * (len(due) + len(queue)) / (10 * BATCH)))
             start = time.monotonic()
             while (due or queue) and time.monotonic() < start + seconds:
                 self._diagnose(due or queue, seconds)
