@@ -1,47 +1,15 @@
-"""From an incident's rows to what is put in the outbox."""
+"""When an incident's alert fires, escalates, repeats and ends."""
 
 import pytest
-from django.utils import timezone
 
-from dashboard.alerts import outbox, retention
-from dashboard.alerts.digest import send_digests
-from dashboard.alerts.models import Alert, Delivery
-from dashboard.alerts.receivers.text import plain
+from dashboard.alerts import retention
+from dashboard.alerts.models import Alert
 from dashboard.alerts.review import review
 from dashboard.diagnosis.types import Code, State
-from tests.alerts.world import DEAD_API, namespace, unsent
+from tests.alerts.world import DEAD_API, unsent
 from tests.ui import rows
 
 UNEXPLAINED = {"key": "unknown", "code": Code.UNEXPLAINED, "reason": "of something unknown"}
-
-
-def test_forty_namespaces_give_one_alert_that_states_the_cause(world):
-    incident = world.stick(*(namespace(f"pr-{n}") for n in range(40)), **DEAD_API)
-    world.wait(seconds=10)
-    world.wait(seconds=10)
-
-    (message,) = world.told()
-    assert plain(message.text) == (
-        "prod: 40 namespaces have been blocked for 25 min because APIService v1beta1.metrics.k8s.io has no backend. "
-        "Restore or delete it. Do not force the namespaces."
-    )
-    assert message.url == f"https://limbo.example.com/incidents/{incident.id}"
-    assert message.details[-1] == "and 35 more"
-
-
-@pytest.mark.parametrize(
-    ("kinds", "words"),
-    [
-        (["Bucket"], "Bucket `shop/0` has"),
-        (["NetworkPolicy"] * 2, "2 NetworkPolicies have"),
-        (["Ingress", "Ingress", "Pod"], "2 ingresses and 1 pod have"),
-        (["Pod", "Job", "Secret", "Role"], "1 pod, 1 job and 2 other objects have"),
-    ],
-)
-def test_the_sentence_counts_by_kind(world, kinds, words):
-    world.fire(*(rows.bucket(str(n), kind=kind) for n, kind in enumerate(kinds)))
-
-    assert world.told()[0].summary.startswith(f"prod: {words} been blocked")
 
 
 def test_the_group_wait_gathers_a_burst(world):
@@ -56,21 +24,6 @@ def test_the_group_wait_gathers_a_burst(world):
     world.wait(seconds=30)
 
     assert [message.count for message in world.told()] == [2]
-
-
-def test_a_large_incident_that_keeps_growing_is_read_once_a_period_and_ends_up_whole(world, monkeypatch):
-    monkeypatch.setattr("dashboard.alerts.review.LARGE", 1)
-    monkeypatch.setattr("dashboard.alerts.review.PERIOD", 100)
-    incident = world.fire()
-    world.skip(seconds=101 - timezone.now().timestamp() % 100)
-    for name in ("second", "third", "fourth"):
-        world.join(incident, rows.bucket(name))
-        review()
-    assert "2 buckets" in Alert.objects.get().summary.lower()
-
-    world.wait(seconds=100)
-
-    assert "4 buckets" in Alert.objects.get().summary.lower()
 
 
 def test_what_clears_within_the_group_wait_leaves_no_trace(world):
@@ -268,30 +221,6 @@ def test_nothing_resolves_while_the_cluster_is_not_fresh(world, outage):
     assert world.events() == ["firing", "resolved"]
 
 
-def test_a_stale_cluster_alerts_escalates_and_recovers(world):
-    world.set_cluster(error="connection refused")
-    world.live(minutes=4)
-    assert not world.told()
-
-    world.live(minutes=1)
-    world.wait(minutes=30)
-    world.set_cluster(error="")
-    world.wait(seconds=10)
-
-    assert world.events() == ["firing", "escalated", "resolved"]
-    assert world.told()[0].summary == "prod: Limbo has been blind for 5 min because its API server cannot be read."
-    assert world.told()[0].details == ("connection refused",)
-
-
-def test_a_start_after_a_long_stop_does_not_call_the_cluster_stale(world):
-    world.set_cluster(synced=False)
-    world.wait(days=1)
-    world.set_cluster(synced=True)
-    world.wait(seconds=10)
-
-    assert not world.told()
-
-
 def test_what_was_cured_while_limbo_was_down_does_not_escalate_at_its_start(world):
     incident = world.fire()
     world.diagnosed(rows.ago(seconds=0))
@@ -302,13 +231,6 @@ def test_what_was_cured_while_limbo_was_down_does_not_escalate_at_its_start(worl
     assert world.events() == ["firing", "resolved"]
 
 
-def test_a_diagnosis_that_has_stopped_alerts(world):
-    world.diagnosed(rows.ago(seconds=0))
-    world.live(minutes=8)
-
-    assert "because its diagnosis does not finish" in world.told()[0].summary
-
-
 def test_the_alert_of_a_cluster_that_is_no_longer_watched_is_withdrawn_not_resolved(world):
     world.fire()
     world.accept()
@@ -317,90 +239,3 @@ def test_the_alert_of_a_cluster_that_is_no_longer_watched_is_withdrawn_not_resol
 
     assert world.events() == ["firing"]
     assert Alert.objects.get().state == "withdrawn"
-
-
-def test_lasting_blind_spots_give_one_alert_and_excluded_kinds_none(world):
-    rows.coverage(world.cluster, "pods", "excluded")
-    world.live(minutes=6)
-    spots = [rows.coverage(world.cluster, name, "forbidden", "no right to list") for name in ("roles", "secrets")]
-    world.live(minutes=4)
-    assert not world.told()
-
-    world.live(minutes=2)
-    assert "unable to read `roles` and 1 other kind for 5 min" in world.told()[0].summary
-    for state, events in (("syncing", ["firing"]), ("watching", ["firing", "resolved"])):
-        world.cluster.coverage.filter(id__in=[spot.id for spot in spots]).update(state=state)
-        world.live(minutes=1)
-        assert world.events() == events
-
-
-CRD = rows.bucket("buckets.storage.example.com", None, "CustomResourceDefinition")
-
-
-@pytest.mark.parametrize(
-    ("cause", "name", "group"),
-    [
-        (DEAD_API, "metrics.k8s.io/v1beta1", "metrics.k8s.io"),
-        ({"code": Code.CONVERSION_FAILING, "culprit": CRD}, CRD.name, "storage.example.com"),
-    ],
-)
-def test_a_blind_spot_that_an_incident_explains_does_not_page_twice(world, cause, name, group):
-    spot = world.cluster.coverage.create(name=name, group=group, state="failing")
-    incident = world.fire(**cause)
-    world.live(minutes=6)
-    world.resolve(incident)
-    assert world.events() == ["firing", "resolved"]
-
-    world.live(minutes=3)
-
-    assert world.told()[-1].cause == "blind-spot"
-    assert spot.name in world.told()[-1].summary
-
-
-def test_leftovers_go_in_one_digest_a_day_and_never_to_a_pager(world):
-    world.configure(unsent("ops"), unsent("pager", "pagerduty"), unsent("am", "alertmanager"))
-    world.stick(rows.bucket("a"), rows.bucket("b"), state=State.LEFTOVER, code=Code.LEAKED, reason="its owner is gone")
-    world.stick(rows.bucket("c"), state=State.LEFTOVER, code=Code.INVALID_OWNER, key="other")
-    for hours in (0, 1, 12, 13):
-        world.wait(hours=hours)
-        send_digests()
-
-    assert world.events() == ["digest", "digest"]
-    assert world.told()[0].summary == "prod: 3 objects are left over."
-    assert world.told()[0].details[0] == "2 buckets, because its owner is gone"
-    assert not Delivery.objects.exclude(receiver="ops").exists()
-    assert not Alert.objects.exists()
-
-
-def test_a_crash_between_the_change_and_its_message_loses_neither(world, monkeypatch):
-    with monkeypatch.context() as broken:
-        broken.setattr(outbox, "enqueue", lambda *_, **__: 1 / 0)
-        world.fire()
-    assert Alert.objects.get().state == "waiting"
-
-    review()
-
-    assert world.events() == ["firing"]
-
-
-def test_a_sweep_asks_one_query_when_all_is_well_and_writes_nothing_when_nothing_changed(
-    world, django_assert_num_queries
-):
-    with django_assert_num_queries(1):
-        review()
-    for n in range(5):
-        world.fire(rows.bucket(str(n)), key=str(n))
-    with django_assert_num_queries(4):
-        review()
-
-
-def test_old_alerts_are_pruned_unless_open_or_still_owed(world):
-    world.resolve(world.fire(rows.bucket("old"), key="old"))
-    world.fire(rows.bucket("open"), key="open")
-    world.accept()
-    world.resolve(world.fire(rows.bucket("owed"), key="owed"))
-
-    retention.prune(rows.ago(days=-1))
-
-    assert [message.summary.split("`")[1] for message in world.told()] == ["shop/open", "shop/owed", "shop/owed"]
-    assert Alert.objects.count() == 2

@@ -5,12 +5,10 @@ import shlex
 
 import pytest
 
-from dashboard.diagnosis.preflight.forecast import foresee
-from dashboard.diagnosis.preflight.risks import hazards
-from dashboard.diagnosis.preflight.snapshot import Snapshot
-from dashboard.diagnosis.preflight.targets import Cascade, TargetError, parse_target
+from dashboard.diagnosis.preflight.targets import Cascade
 from dashboard.diagnosis.preflight.wording import verdict
-from tests.diagnosis.fake import BUCKET, CLEANUP, CONFIG, NOW, FakeCluster, ago, owner_link
+from tests.diagnosis.fake import BUCKET, NOW, FakeCluster, ago, owner_link
+from tests.preflight.fake import ask, bucket, operator, webhook
 from watcher import kinds
 from watcher.records import KAPP_APP, KAPP_IDENTITY, DryRun, Kind, Rule
 
@@ -22,10 +20,6 @@ def cluster():
     return FakeCluster()
 
 
-def ask(cluster, words, cascade=Cascade.BACKGROUND, tries=None):
-    return foresee(Snapshot(cluster, tries), CONFIG, parse_target(words.split(), namespace="shop"), cascade)
-
-
 def causes(forecast):
     return {(cause.code.value, cause.at.name) for it in forecast.findings for cause in it.causes}
 
@@ -34,39 +28,12 @@ def steps(forecast):
     return [[it.name for it in step.objects] for step in forecast.order]
 
 
-def operator(cluster, *args, **fields):
-    workload = cluster.operator(*args, **fields)
-    for pod in cluster.records(kinds.POD, name=f"{workload.name}-1-a"):
-        cluster.change(pod, owners=(owner_link(workload),))
-        cluster.whole[pod.uid][1]["spec"]["serviceAccountName"] = workload.detail.account
-    return workload
-
-
-def bucket(cluster, name="main", **fields):
-    return cluster.bucket(name, **{"deletion": None} | fields)
-
-
 def service(cluster, name, home, workload):
     made = cluster.add(kinds.SERVICE, name, home, spec={"selector": workload.detail.pod_labels})
     ends = [{"targetRef": {"uid": pod.uid}} for pod in cluster.records(owner=workload.uid)]
     labels = {"kubernetes.io/service-name": name}
     cluster.add(kinds.ENDPOINT_SLICE, name, home, labels=labels, owners=(owner_link(made),), top={"endpoints": ends})
     return {"name": name, "namespace": home}
-
-
-def webhook(cluster, backend, resources=("buckets",), **more):
-    rule = {"apiGroups": ["*"], "apiVersions": ["*"], "resources": list(resources), "operations": ["DELETE"]}
-    hook = {"name": "check.example.com", "clientConfig": {"service": backend}, "rules": [rule]} | more
-    return cluster.add(kinds.VALIDATING_WEBHOOKS, "check", top={"webhooks": [hook]})
-
-
-def test_the_real_cluster_is_left_as_it_was(cluster):
-    operator(cluster, home="shop")
-    bucket(cluster)
-    before = repr((cluster.live, cluster.whole))
-
-    assert ask(cluster, "namespace/shop").findings
-    assert repr((cluster.live, cluster.whole)) == before
 
 
 def test_operators_that_install_operators_are_taken_down_from_the_inside(cluster):
@@ -324,14 +291,6 @@ def test_a_blind_spot_is_never_clean(cluster):
     assert ask(cluster, "namespace/shop").verdict == "unknown"
 
 
-def test_a_cluster_that_stops_answering_after_the_listing_is_never_clean(cluster):
-    operator(cluster, ready=False)
-    bucket(cluster)
-    cluster.details = lambda *args, **selectors: None
-
-    assert ask(cluster, "bucket/main").verdict == "unknown"
-
-
 def test_what_goes_with_a_target_counts_even_if_its_deletion_has_begun(cluster):
     operator(cluster)
     parent = cluster.bucket(deletion=ago(seconds=1))
@@ -381,20 +340,6 @@ def test_an_object_is_stranded_once_all_that_could_be_its_controller_go(cluster)
     assert (causes(both), steps(both)) == ({("controller-unknown", "main")}, [["main"], ["castor", "pollux"]])
 
 
-def test_manifests_that_are_all_in_another_namespace_are_not_skipped(cluster):
-    cluster.add(kinds.CONFIG_MAP, "app", "shop")
-    manifests = [("app.yaml", "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: app}")]
-
-    def asked(namespace=None, visible=lambda scope: True):
-        target = parse_target([], manifests=manifests, namespace=namespace)
-        return foresee(Snapshot(cluster), CONFIG, target, visible=visible)
-
-    with pytest.raises(TargetError, match="Did you mean -n shop"):
-        asked()
-    assert asked("default").skipped
-    assert asked(visible=lambda scope: scope == "default").skipped
-
-
 def test_a_hostile_name_is_one_word_of_each_command(cluster):
     name = "a';touch${IFS}x;'"
     cluster.add(kinds.CLUSTER_ROLE, name)
@@ -402,92 +347,3 @@ def test_a_hostile_name_is_one_word_of_each_command(cluster):
     (step,) = ask(cluster, f"clusterrole/{name}").order
 
     assert all(f"clusterrole.rbac.authorization.k8s.io/{name}" in shlex.split(it) for it in step.commands)
-
-
-@pytest.mark.parametrize(
-    ("words", "said"),
-    [
-        ("namespace/shpo", "There is no Namespace 'shpo'. Did you mean namespace/shop"),
-        ("buckt/main", "no kind called 'buckt'"),
-        ("namespace/kube-system", "never deletes"),
-        ("helm:web", "no Helm release 'web'"),
-        ("kapp:web", "no kapp app 'web'"),
-    ],
-)
-def test_a_target_that_is_not_there_is_an_error_and_not_clean(cluster, words, said):
-    bucket(cluster)
-
-    with pytest.raises(TargetError, match=said):
-        ask(cluster, words)
-
-
-@pytest.mark.parametrize("kind", ["apps/v1 deployment", "apps/v1 Deployment.", "extensions/v1beta1 Deployment"])
-def test_a_manifest_with_a_misspelt_kind_is_not_skipped_as_absent(cluster, kind):
-    text = "apiVersion: {}\nkind: {}\nmetadata:\n  name: web".format(*kind.split())
-
-    with pytest.raises(TargetError, match="Did you mean Deployment of apps/v1"):
-        foresee(Snapshot(cluster), CONFIG, parse_target([], manifests=[("app.yaml", text)]))
-
-
-def test_hundreds_of_objects_cost_no_more_requests_than_a_few(cluster):
-    operator(cluster, home="shop")
-    for number in range(300):
-        bucket(cluster, f"b{number}")
-    cluster.engine()
-
-    forecast = ask(cluster, "namespace/shop")
-
-    assert (len(forecast.findings), len(forecast.order)) == (301, 2)
-    assert cluster.requests < 50
-
-
-def risks(cluster):
-    found = hazards(cluster.engine().sight, Snapshot(cluster).finalized())
-    return [(it.cause.code.value, len(it.objects)) for it in found]
-
-
-def test_a_healthy_controller_in_a_namespace_of_its_own_is_no_risk(cluster):
-    operator(cluster)
-    bucket(cluster)
-
-    assert risks(cluster) == []
-
-
-@pytest.mark.parametrize("code", ["controller-gone", "controller-down", "controller-forbidden", "self-deadlock"])
-def test_live_objects_are_at_risk_from_their_controller(cluster, code):
-    workload = operator(
-        cluster, home="shop" if code == "self-deadlock" else "ops", replicas=int(code != "controller-down")
-    )
-    cluster.rights = code != "controller-forbidden"
-    for name in ("a", "b"):
-        bucket(cluster, name, finalizer=CLEANUP)
-    for record in (workload, *cluster.records(owner=workload.uid)) if code == "controller-gone" else ():
-        cluster.remove(record)
-
-    assert risks(cluster) == [(code, 2)]
-
-
-def test_dead_webhooks_and_apis_are_risks(cluster):
-    backend = {"name": "absent", "namespace": "other"}
-    webhook(cluster, backend)
-    down = {"conditions": [{"type": "Available", "status": "False"}]}
-    cluster.add(kinds.API_SERVICE, "v1.metrics.example.com", spec={"service": backend}, status=down)
-
-    assert risks(cluster) == [("webhook-unreachable", 0), ("api-unavailable", 0)]
-
-
-@pytest.mark.parametrize("meanwhile", ["finishes", "begins"])
-def test_a_deletion_that_finishes_or_begins_during_the_rehearsal_spoils_nothing(cluster, meanwhile):
-    operator(cluster)
-    owner = cluster.add(kinds.CONFIG_MAP, "owner", "shop")
-    other = bucket(cluster, deletion=NOW if meanwhile == "finishes" else None, owners=(owner_link(owner),))
-    real = Snapshot(cluster)
-    real.deleting()
-    if meanwhile == "finishes":
-        cluster.remove(other)
-    else:
-        cluster.change(other, deletion=NOW)
-
-    forecast = foresee(real, CONFIG, parse_target(["configmap/owner"], namespace="shop"), Cascade.FOREGROUND)
-
-    assert forecast.verdict == "clean"

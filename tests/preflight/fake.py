@@ -1,0 +1,29 @@
+"""Builds clusters in memory, and asks what a deletion would do to them."""
+
+from dashboard.diagnosis.preflight.forecast import foresee
+from dashboard.diagnosis.preflight.snapshot import Snapshot
+from dashboard.diagnosis.preflight.targets import Cascade, parse_target
+from tests.diagnosis.fake import CONFIG, owner_link
+from watcher import kinds
+
+
+def ask(cluster, words, cascade=Cascade.BACKGROUND, tries=None):
+    return foresee(Snapshot(cluster, tries), CONFIG, parse_target(words.split(), namespace="shop"), cascade)
+
+
+def operator(cluster, *args, **fields):
+    workload = cluster.operator(*args, **fields)
+    for pod in cluster.records(kinds.POD, name=f"{workload.name}-1-a"):
+        cluster.change(pod, owners=(owner_link(workload),))
+        cluster.whole[pod.uid][1]["spec"]["serviceAccountName"] = workload.detail.account
+    return workload
+
+
+def bucket(cluster, name="main", **fields):
+    return cluster.bucket(name, **{"deletion": None} | fields)
+
+
+def webhook(cluster, backend, resources=("buckets",), **more):
+    rule = {"apiGroups": ["*"], "apiVersions": ["*"], "resources": list(resources), "operations": ["DELETE"]}
+    hook = {"name": "check.example.com", "clientConfig": {"service": backend}, "rules": [rule]} | more
+    return cluster.add(kinds.VALIDATING_WEBHOOKS, "check", top={"webhooks": [hook]})

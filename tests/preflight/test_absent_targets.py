@@ -1,0 +1,54 @@
+"""A target that the cluster does not have is never an all-clear."""
+
+import pytest
+
+from dashboard.diagnosis.preflight.forecast import foresee
+from dashboard.diagnosis.preflight.snapshot import Snapshot
+from dashboard.diagnosis.preflight.targets import TargetError, parse_target
+from tests.diagnosis.fake import CONFIG, FakeCluster
+from tests.preflight.fake import ask, bucket
+from watcher import kinds
+
+
+@pytest.fixture
+def cluster():
+    return FakeCluster()
+
+
+def test_manifests_that_are_all_in_another_namespace_are_not_skipped(cluster):
+    cluster.add(kinds.CONFIG_MAP, "app", "shop")
+    manifests = [("app.yaml", "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: app}")]
+
+    def asked(namespace=None, visible=lambda scope: True):
+        target = parse_target([], manifests=manifests, namespace=namespace)
+        return foresee(Snapshot(cluster), CONFIG, target, visible=visible)
+
+    with pytest.raises(TargetError, match="Did you mean -n shop"):
+        asked()
+    assert asked("default").skipped
+    assert asked(visible=lambda scope: scope == "default").skipped
+
+
+@pytest.mark.parametrize(
+    ("words", "said"),
+    [
+        ("namespace/shpo", "There is no Namespace 'shpo'. Did you mean namespace/shop"),
+        ("buckt/main", "no kind called 'buckt'"),
+        ("namespace/kube-system", "never deletes"),
+        ("helm:web", "no Helm release 'web'"),
+        ("kapp:web", "no kapp app 'web'"),
+    ],
+)
+def test_a_target_that_is_not_there_is_an_error_and_not_clean(cluster, words, said):
+    bucket(cluster)
+
+    with pytest.raises(TargetError, match=said):
+        ask(cluster, words)
+
+
+@pytest.mark.parametrize("kind", ["apps/v1 deployment", "apps/v1 Deployment.", "extensions/v1beta1 Deployment"])
+def test_a_manifest_with_a_misspelt_kind_is_not_skipped_as_absent(cluster, kind):
+    text = "apiVersion: {}\nkind: {}\nmetadata:\n  name: web".format(*kind.split())
+
+    with pytest.raises(TargetError, match="Did you mean Deployment of apps/v1"):
+        foresee(Snapshot(cluster), CONFIG, parse_target([], manifests=[("app.yaml", text)]))
