@@ -11,6 +11,7 @@ url: http://127.0.0.1:8000
 clusterName: in-cluster
 
 # The config file's content. Its receivers can use ${VARIABLES} from envSecret.
+# Limbo reloads it without a restart, once the kubelet has updated the volume.
 config: {}
 
 # More environment variables, such as LIMBO_STUCK_AFTER: 10m.
@@ -55,7 +56,8 @@ scaleOut:
 # The volume for SQLite. Not used when scaleOut.enabled is true.
 persistence:
   enabled: true
-  size: 5Gi  # for a smaller volume, also lower config.retention.history_size, which is 2Gi
+  # History may use 40% of this, unless config.retention.history_size is set. With existingClaim, give that claim's size.
+  size: 5Gi
   storageClass: ""
   existingClaim: ""
   keep: true  # keep the PersistentVolumeClaim, which contains the audit log, after `helm uninstall`

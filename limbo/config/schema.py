@@ -149,7 +149,7 @@ class Retention(Section, frozen=True, kw_only=True):
     """How long records are kept, and how much space history may use."""
 
     history: timedelta = timedelta(days=30)
-    history_size: str = "2Gi"  # leaves over half of the chart's volume for the inventory and the audit log
+    history_size: str = "2Gi"
     alerts: timedelta = timedelta(days=90)
     backups: timedelta | None = None  # None keeps them
 

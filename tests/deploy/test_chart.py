@@ -37,6 +37,11 @@ def rendered(*flags):
     ]
 
 
+def config_of(documents, folder):
+    (folder / "limbo.yaml").write_text(next(d for d in documents if d["kind"] == "ConfigMap")["data"]["limbo.yaml"])
+    return load_config(folder / "limbo.yaml")
+
+
 def test_it_passes_lint():
     assert "0 chart(s) failed" in helm("lint", "--strict", CHART, IMAGE).stdout
 
@@ -51,6 +56,7 @@ def test_it_passes_lint():
         ([IMAGE, "--set=scaleOut.enabled=true"], "Set scaleOut.secret"),
         ([IMAGE, "--set=ingress.enabled=true"], "Set url"),
         ([IMAGE, "--set=serviceMonitor.enabled=true"], "LIMBO_METRICS_TOKEN"),
+        ([IMAGE, "--set=persistence.size=5GB"], "persistence.size"),
     ],
 )
 def test_a_mistake_in_the_values_is_named(flags, said):
@@ -64,10 +70,37 @@ def test_a_mistake_in_the_values_is_named(flags, said):
 def test_the_switches_apply_only_to_the_cluster_that_limbo_runs_in(tmp_path, exclude):
     clusters = [{"name": "hub", "exclude": exclude}, {"name": "edge", "kubeconfig": "/etc/limbo/edge"}]
     documents = rendered(f"--set-json=config.clusters={json.dumps(clusters)}", "--set=remediation.impersonate=true")
-    (tmp_path / "limbo.yaml").write_text(next(d for d in documents if d["kind"] == "ConfigMap")["data"]["limbo.yaml"])
 
-    settled = [(cluster.exclude, cluster.impersonate) for cluster in load_config(tmp_path / "limbo.yaml").clusters]
+    settled = [(cluster.exclude, cluster.impersonate) for cluster in config_of(documents, tmp_path).clusters]
     assert settled == [(("*.example.com", "secrets"), True), ((), False)]
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        ("persistence.size=5Gi", "2048Mi"),
+        ("persistence.size=500M,config.retention.history=7d", "190Mi"),
+        ("persistence.size=1.5Gi", "614Mi"),
+        ("persistence.size=1Gi,config.retention.history_size=100Mi", "100Mi"),
+        ("persistence.size=1Gi,scaleOut.enabled=true,scaleOut.secret=stores", "2Gi"),
+    ],
+)
+def test_history_fits_the_volume_by_default(tmp_path, values, expected):
+    assert config_of(rendered(f"--set={values}"), tmp_path).retention.history_size == expected
+
+
+def test_a_config_change_restarts_the_pod_only_to_read_a_new_variable():
+    def pod(stuck_after, url):
+        config = {"stuck_after": stuck_after, "alerts": {"receivers": [{"name": "a", "type": "webhook", "url": url}]}}
+        documents = rendered(f"--set-json=config={json.dumps(config)}")
+        return next(d for d in documents if d["kind"] == "Deployment")["spec"]["template"]
+
+    before = pod("5m", "${HOOK}")
+
+    assert pod("9m", "${HOOK}/limbo") == before
+    assert pod("5m", "${OTHER_HOOK}") != before
+    # The kubelet never updates a file that is mounted with subPath.
+    assert not any("subPath" in mount for mount in before["spec"]["containers"][0]["volumeMounts"])
 
 
 def test_on_openshift_it_sets_only_the_ids_that_the_user_chose():

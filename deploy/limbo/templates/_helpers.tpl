@@ -31,9 +31,24 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- toYaml $context -}}
 {{- end -}}
 
-{{/* The config file: .Values.config, plus the settings that other values imply for the local cluster. */}}
+{{/* 40% of a volume's size. The rest is for the inventory, the audit log and SQLite's journal. */}}
+{{- define "limbo.historySize" -}}
+{{- $units := dict "" 1 "k" 1e3 "M" 1e6 "G" 1e9 "T" 1e12 "Ki" 1024 "Mi" 1048576 "Gi" 1073741824 "Ti" 1099511627776 -}}
+{{- $unit := regexFind "[A-Za-z]*$" . -}}
+{{- $mebibytes := divf (mulf (trimSuffix $unit .) (get $units $unit | default 0) 0.4) $units.Mi | int -}}
+{{- if lt $mebibytes 1 -}}
+  {{- fail (printf "persistence.size is %q. Set it to a size such as 5Gi or 500Mi." .) -}}
+{{- end -}}
+{{- $mebibytes }}Mi
+{{- end -}}
+
+{{/* The config file: .Values.config, plus the settings that other values imply. */}}
 {{- define "limbo.config" -}}
 {{- $config := deepCopy .Values.config -}}
+{{- if and .Values.persistence.enabled (not .Values.scaleOut.enabled) -}}
+  {{- $fitting := dict "history_size" (include "limbo.historySize" .Values.persistence.size) -}}
+  {{- $_ := set $config "retention" (merge ($config.retention | default dict) $fitting) -}}
+{{- end -}}
 {{- $clusters := $config.clusters | default (list (dict "name" .Values.clusterName)) -}}
 {{- range $clusters -}}
   {{- if not .kubeconfig -}}

@@ -28,7 +28,8 @@ spec:
       labels: {{- include "limbo.labels" $ | nindent 8 }}
         app.kubernetes.io/component: {{ $command }}
       annotations:
-        checksum/config: {{ include "limbo.config" $ | sha256sum | quote }}
+        {{- /* Limbo reloads its config file. Only a variable that the file newly uses needs a restart, to be read from envSecret. */}}
+        checksum/variables: {{ regexFindAll `\$\{\w+` (toJson $.Values.config) -1 | uniq | sortAlpha | toJson | sha256sum | quote }}
         {{- with $.Values.podAnnotations }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
