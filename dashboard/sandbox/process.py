@@ -11,18 +11,20 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-_handed_out: set[int] = set()
+# Below the ephemeral range, so that no outgoing connection takes a server's port while it restarts.
+PORTS = range(15000, 32000)
 
 
 def free_port() -> int:
-    """Return a free port below the ephemeral range, so that no outgoing connection takes it during a restart."""
-    while True:
-        port = random.SystemRandom().randrange(15000, 32000)
-        with socket.socket() as probe, contextlib.suppress(OSError):
+    """Return a free TCP port. No other call returns it, in any process, until this process exits."""
+    for port in random.SystemRandom().choices(PORTS, k=100):
+        with socket.socket() as probe, socket.socket(type=socket.SOCK_DGRAM) as claim, contextlib.suppress(OSError):
+            # The UDP port with the same number is the lock. It stays bound, and does not hinder a TCP server.
+            claim.bind(("127.0.0.1", port))
             probe.bind(("127.0.0.1", port))
-            if port not in _handed_out:
-                _handed_out.add(port)
-                return port
+            claim.detach()
+            return port
+    raise OSError("Found no free port on 127.0.0.1.")
 
 
 class Process:

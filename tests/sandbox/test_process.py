@@ -5,7 +5,7 @@ import threading
 import psutil
 import pytest
 
-from dashboard.sandbox.process import Process
+from dashboard.sandbox.process import Process, free_port
 from tests.support import until
 
 pytestmark = pytest.mark.usefixtures("servers")
@@ -43,3 +43,9 @@ def test_a_child_outlives_the_thread_that_started_it_and_stops_even_when_frozen(
     until("freeze", lambda: psutil.Process(process.pid).status() == psutil.STATUS_STOPPED)
 
     assert process.stop() == -15
+
+
+def test_a_port_that_is_not_in_use_yet_is_not_given_to_another_process():
+    script = f"from dashboard.sandbox import process; process.PORTS = [{free_port()}]; process.free_port()"
+
+    assert "no free port" in subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr
