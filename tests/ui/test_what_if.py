@@ -10,7 +10,7 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 from dashboard.findings.preflight import views
 from limbo.records import APIResource, ObjectRef
 from tests.ui import rows
-from tests.ui.test_pages import text
+from tests.ui.markup import text
 
 VERBS = ("list", "watch", "delete")
 MANIFEST = b"{apiVersion: storage.example.com/v1, kind: Bucket, metadata: {name: a}, spec: {password: hunter2}}"
