@@ -21,6 +21,7 @@ import msgspec
 import requests
 import yaml
 
+from limbo.atomic_file import replace_file
 from limbo.kube.errors import ConfigError
 from limbo.kube.kubeconfig import KubeconfigContext, read_user
 
@@ -132,13 +133,7 @@ def _store(path: Path, user: str, tokens: Mapping[str, str]) -> None:
     node.value = [pair for pair in node.value if pair[0].value not in tokens]
     node.value += [(_string(key), _string(value)) for key, value in tokens.items()]
     root.flow_style = False  # kubectl reads a file that starts with "{" as strict JSON
-    with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as draft:
-        draft.write(yaml.serialize(root, encoding="utf-8", width=2**20))
-        status = path.stat()
-        os.fchmod(draft.fileno(), status.st_mode)
-        if os.geteuid() == 0:  # under sudo, the user must still own the file
-            os.fchown(draft.fileno(), status.st_uid, status.st_gid)
-    Path(draft.name).replace(path)
+    replace_file(path, yaml.serialize(root, encoding="utf-8", width=2**20), keep_permissions=True)
 
 
 def _fields(node: yaml.Node) -> dict[str, yaml.Node]:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import os
-import tempfile
 from pathlib import Path
 
 import msgspec
 
+from limbo.atomic_file import replace_file
 from limbo.config.errors import UsageError
 from limbo.config.urls import HTTP, split_url
 
@@ -41,13 +41,10 @@ def stored() -> dict[str, str]:
 
 
 def store(url: str, token: str) -> None:
-    """Replace the file, so that it is never half written, and never readable by others."""
     content = msgspec.json.format(msgspec.json.encode(stored() | {url: token}))
     try:
         path().parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=path().parent, delete=False) as file:  # its mode is 0600
-            file.write(content)
-        Path(file.name).replace(path())
+        replace_file(path(), content)
     except OSError as error:
         raise UsageError(f"Cannot write {path()}: {error.strerror}. Set LIMBO_TOKEN instead.") from None
 
