@@ -15,10 +15,11 @@ from urllib.parse import quote
 import aiohttp
 import aiohttp_socks
 
-from limbo.kube.client import BAD_PROXY, Query
+from limbo.kube import socks
+from limbo.kube.client import Query
 from limbo.kube.credentials import Credentials
 from limbo.kube.decode import JSON
-from limbo.kube.errors import ApiError, ConfigError, connection_error
+from limbo.kube.errors import ApiError, connection_error
 from limbo.kube.threads import off_loop
 
 TIMEOUT = 35.0  # longer than the 30 s that a list can wait for a conversion webhook, to get that webhook's error
@@ -159,18 +160,9 @@ def _http(credentials: Credentials) -> aiohttp.ClientSession:
 
 
 def _connector(credentials: Credentials) -> aiohttp.TCPConnector:
-    if not (credentials.proxy and credentials.uses_socks):
-        return aiohttp.TCPConnector(limit=0, socket_factory=_socket)
-    if credentials.tls_server_name:  # aiohttp_socks always checks the certificate against the URL's host
-        raise ConfigError(
-            f"Limbo cannot watch context {credentials.name!r} through a SOCKS proxy with tls-server-name. "
-            "Put that name in the server's URL, or use an HTTP proxy."
-        )
-    try:
-        url = credentials.proxy.replace("socks5h:", "socks5:", 1)
-        return aiohttp_socks.ProxyConnector.from_url(url, rdns=True, limit=0)
-    except ValueError:
-        raise ConfigError(BAD_PROXY) from None
+    if credentials.proxy and credentials.uses_socks:
+        return socks.connector(credentials.proxy, credentials.tls_server_name)
+    return aiohttp.TCPConnector(limit=0, socket_factory=_socket)
 
 
 def _socket(address: aiohttp.AddrInfoType) -> socket.socket:

@@ -1,6 +1,5 @@
 """Both clients reach a real API server through a proxy."""
 
-import asyncio
 import base64
 import contextlib
 import json
@@ -9,11 +8,12 @@ import socketserver
 import threading
 
 import pytest
+import uvloop
 
 from limbo.kube.async_client import AsyncClient
 from limbo.kube.client import Client
 from limbo.kube.credentials import Credentials
-from limbo.kube.errors import ConfigError, Unreachable
+from limbo.kube.errors import Unreachable, Untrusted
 
 
 def pump(source, sink):
@@ -87,7 +87,7 @@ def watching(credentials):
         async with contextlib.aclosing(AsyncClient(credentials)) as client:
             return await client.get("/api")
 
-    return asyncio.run(get())
+    return uvloop.run(get())
 
 
 @pytest.mark.parametrize("get", [blocking, watching])
@@ -106,9 +106,13 @@ def test_a_proxy_that_is_down_is_named(credentials, scheme, get):
             get(credentials(f"{scheme}://127.0.0.1:{closed.getsockname()[1]}"))
 
 
-def test_a_watch_refuses_to_ignore_tls_server_name_behind_a_socks_proxy(proxy, credentials):
-    renamed = credentials(f"socks5://{proxy.address}", **{"tls-server-name": "kubernetes.default"})
+@pytest.mark.parametrize("get", [blocking, watching])
+@pytest.mark.parametrize("scheme", ["http", "socks5"])
+def test_the_certificate_is_checked_against_tls_server_name(proxy, credentials, scheme, get):
+    url, server = f"{scheme}://{proxy.address}", "https://behind-a-tunnel.test:6443"
 
-    assert blocking(renamed)
-    with pytest.raises(ConfigError, match="SOCKS proxy with tls-server-name"):
-        watching(renamed)
+    assert get(credentials(url, **{"server": server, "tls-server-name": "kubernetes.default"}))
+    assert proxy.asked == [("me:p@ss", "behind-a-tunnel.test:6443")]
+    for wrong in ({"server": server}, {"tls-server-name": "another.test"}):
+        with pytest.raises(Untrusted):
+            get(credentials(url, **wrong))
