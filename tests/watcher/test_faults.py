@@ -22,15 +22,18 @@ from watcher.watch import probe, reflector, reflector_set, supervisor
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
+DROP = object()  # closes the connection without a response
+
 
 class StandIn(ThreadingHTTPServer):
-    """`lists` and `watches` hold what to answer next: a status, None to hang, or a watch's events as bytes."""
+    """`lists` and `watches` hold what to answer next: a status, None to hang, DROP, or a watch's events."""
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.names, self.revision, self.ahead, self.token = ["a", "b"], 100, 0, "first"
         self.verbs, self.discovery, self.served = ["list", "watch", "delete"], 200, True
         self.lists, self.watches, self.listed = [], [], 0
+        self.groups_status = 200
         self.queued, self.identity_reads = 0, 0  # the seconds for which a read of the identity waits, and their count
         self.hang_up, self.uid, self.identity_status = threading.Event(), "", 200
 
@@ -45,7 +48,7 @@ class Handler(BaseHTTPRequestHandler):
         served = {"name": "namespaces", "kind": "Namespace", "verbs": server.verbs}
         fixed = {
             "/api": (200, {"kind": "APIVersions", "versions": ["v1"]}),
-            "/apis": (200, {"kind": "APIGroupList"}),
+            "/apis": (server.groups_status, {"kind": "APIGroupList"}),
             "/api/v1": (server.discovery, {"resources": [served] if server.served else []}),
         }
         if self.headers["Authorization"] != f"Bearer {server.token}":
@@ -79,7 +82,7 @@ class Handler(BaseHTTPRequestHandler):
         answer = self.server.watches.pop(0) if self.server.watches else None
         if isinstance(answer, int):
             self.send(answer)
-        else:
+        elif answer is not DROP:
             self.send(200, answer or b"")
             answer or hang_up.wait()
 
@@ -142,10 +145,11 @@ def test_passing_refusals_are_no_blind_spot(server, watcher, states, monkeypatch
     assert states <= {"syncing", "watching"}
 
 
-def test_a_410_in_the_stream_brings_a_list_and_a_429_does_not(server, watcher):
+@pytest.mark.parametrize("failures", [[429] * 4, [DROP] * 8, [401] * 8, [403], [429, 429, 500, 500]])
+def test_a_watch_resumes_after_failures_and_lists_after_a_410(server, watcher, failures):
     with watcher:
         fresh()
-        server.watches = [429] * 4
+        server.watches = list(failures)
         server.end_watches()
         until("refusal", lambda: not server.watches)
         time.sleep(0.5)
@@ -259,6 +263,19 @@ def test_lists_that_queue_under_a_healthy_server_end_no_watch(server, watcher, m
 
     assert server.listed == listed
     assert "is stale" not in caplog.text
+
+
+def test_overloaded_discovery_makes_the_cluster_stale_and_ends_no_watch(server, watcher, monkeypatch):
+    monkeypatch.setattr(supervisor, "DISCOVER_EVERY", 0.1)
+    with watcher:
+        fresh()
+        server.groups_status = 429
+        assert "429" in until("error", lambda: cluster().error)
+
+        server.groups_status = 200
+        fresh()
+
+    assert server.listed == 1
 
 
 def test_history_is_timed_by_the_clusters_clock(server, watcher):

@@ -32,7 +32,7 @@ POLLED = f"it cannot be watched, so it is listed every {POLL_EVERY:g} s"
 # so the longer time applies to a 429, and to a kind that was readable before.
 GRACE, LONG_GRACE = 2.0, 12.0
 STABLE_AFTER = 1.0  # seconds after which a watch counts as working
-RESUMES = 3  # failures before the kind is listed again, in another version if necessary
+RESUMES = 3  # watches that the server fails before the kind is listed again, in another version if necessary
 
 
 class Reflector:
@@ -44,6 +44,7 @@ class Reflector:
         self._since = ""  # where the watch resumes; empty if a list must come first
         self._failures, self._failing_since = 0, 0.0
         self._failed_watches = 0  # watches that failed since the last one that worked
+        self._failed_resumes = 0  # those of them that count towards a new list
         self._unconfirmed = False  # the last watch was accepted, but its first event was an error
         self._polling = False  # the kind cannot be watched, so it is listed at intervals
         self._was_readable = before is not None and before.state == State.WATCHING
@@ -113,8 +114,9 @@ class Reflector:
                 if error.status not in (403, 405):
                     self._failed_watches += error.status not in (401, 404, 410)
                     raise
-                self._since = ""
-                if not listed or not (self._failures or self._polling):  # the error may be temporary
+                if listed or self._failures:  # see whether it can still be listed; a single refusal may be temporary
+                    self._since = ""
+                if not listed or not (self._failures or self._polling):
                     raise
             else:
                 if self._note:  # see whether the preferred version works again
@@ -191,7 +193,8 @@ class Reflector:
             self._context.rbac_changed.set()
 
     def _recovered(self) -> None:
-        self._failures, self._failed_watches, self._unconfirmed, self._was_readable = 0, 0, False, True
+        self._failures = self._failed_watches = self._failed_resumes = 0
+        self._unconfirmed, self._was_readable = False, True
         self._report(State.WATCHING, self._note)
 
     def _failed(self, error: KubeError) -> float:
@@ -201,10 +204,9 @@ class Reflector:
             self._failing_since = now
         self._failures += 1
         hung = isinstance(error, TimedOut) and not self._since  # a list that timed out has waited long enough
-        # After a 429, a new list would only add load, unless another version might work.
-        needs_list = self._failures % RESUMES == 0 and (status != 429 or bool(self.resource.other_versions))
-        if status in (404, 410) or needs_list:
-            self._since = ""
+        self._failed_resumes += bool(self._since) and self._list_may_help(error)
+        if status in (404, 410) or self._failed_resumes >= RESUMES:
+            self._since, self._failed_resumes = "", 0
         if status == 404:
             self._context.kinds_changed.set()
         elif isinstance(error, Unreachable):
@@ -219,6 +221,12 @@ class Reflector:
         asked = error.retry_after if isinstance(error, ApiError) else None
         longest = listwatch.LAST_DELAY if now - self._failing_since >= grace else 2.0
         return max(min(asked or 0, listwatch.LAST_DELAY), listwatch.backoff(self._failures, longest))
+
+    def _list_may_help(self, error: KubeError) -> bool:
+        """Return True if a list could get past the error: by skipping an event that fails, or in another version."""
+        if error.status == 429 or isinstance(error, TimedOut):  # overload, or a conversion webhook that is down
+            return bool(self.resource.other_versions)
+        return error.status != 401 and not isinstance(error, Unreachable)
 
     def _report(self, state: str, reason: str = "") -> None:
         self._polling = False

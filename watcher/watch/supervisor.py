@@ -16,7 +16,7 @@ from limbo.kube.async_client import AsyncClient
 from limbo.kube.client import Client
 from limbo.kube.credentials import Credentials
 from limbo.kube.discovery import discover
-from limbo.kube.errors import KubeError, Unreachable, Untrusted
+from limbo.kube.errors import KubeError, TimedOut, Unreachable, Untrusted
 from limbo.kube.threads import off_loop
 from watcher.models import LONG, Coverage, column
 from watcher.store import coverage
@@ -137,13 +137,20 @@ async def _keep_discovering(context: WatchContext, client: Client, reflector_set
         began = time.monotonic()
         try:
             reflector_set.reconcile(await off_loop(lambda: discover(client)))
-        except KubeError:
+        except KubeError as error:
             context.probe_now.set()
             failures += 1
-            if failures > len(REDISCOVER_AFTER):  # new kinds would go unnoticed
-                raise
-            pauses = [listwatch.backoff(failures)]
+            if failures > len(REDISCOVER_AFTER):  # new kinds would go unnoticed, so the cluster is stale
+                if error.status != 429 and not isinstance(error, TimedOut):
+                    raise
+                # The watches go on, because listing every kind again would add to the overload.
+                if failures == len(REDISCOVER_AFTER) + 1:
+                    log.warning("Cluster %s is stale: %s", context.name, error)
+                context.write_queue.status(error=column(str(error), 2 * LONG))
+            pauses = [listwatch.backoff(failures, RECONNECT_EVERY)]
         else:
+            if failures > len(REDISCOVER_AFTER):
+                context.write_queue.status(error="")
             failures = 0
         await asyncio.sleep(min(max(DISCOVERY_PAUSE, time.monotonic() - began), 0.5))
 
