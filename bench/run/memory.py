@@ -23,4 +23,4 @@ def measure(testbed: Testbed) -> list[Row]:
     testbed.notes.append(
         f"That start peaked at {megabytes(pid, 'VmHWM'):.0f} MB, and made a database of {size:.0f} MB."
     )
-    return [at_most("`limbo up`, resident", megabytes(pid), megabytes(peer), 0.6, "MB", CONTROLLER_MANAGER)]
+    return [at_most("`limbo up`, resident", megabytes(pid), megabytes(peer), 1 / 3, "MB", CONTROLLER_MANAGER)]

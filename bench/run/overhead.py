@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import time
-from collections import Counter
+from collections import defaultdict
+from datetime import timedelta
+from itertools import pairwise
 
+from bench.audit_log import Request
 from bench.report import say
 from bench.run.memory import megabytes
 from bench.run.population import in_parallel
@@ -15,7 +19,8 @@ from limbo.kube import listwatch
 
 UPDATES, CRDS, IDLE_SECONDS = 3_000, 500, 40
 SWEEP_SECONDS = 300  # how often everything is diagnosed again, changed or not
-MOST_CPU = 3  # per cent of a core
+MOST_CPU = 2  # per cent of a core
+REFUSED_WITHIN = timedelta(seconds=10)
 _TABLES = ("watcher_item", "watcher_tombstone", "watcher_event")
 _TRIGGERS = {
     f"bench_{table}_{verb}": f"{verb} ON {table}" for table in _TABLES for verb in ("insert", "update", "delete")
@@ -65,7 +70,7 @@ def idle(testbed: Testbed) -> list[Row]:
     relists, minutes = _relists(testbed, count), (time.time() - testbed.started) / 60
     return [
         Row(f"Idle with {count} CRDs", f"{share:.1f}% of a core", "", "", f"under {MOST_CPU}%", share < MOST_CPU),
-        Row(f"Relists in {minutes:.0f} minutes", str(relists), "", "", "none", relists == 0),
+        Row(f"Relists without a 410 in {minutes:.0f} minutes", str(relists), "", "", "none", relists == 0),
     ]
 
 
@@ -79,23 +84,48 @@ def _sweep(testbed: Testbed) -> float:
 
 
 def _relists(testbed: Testbed, kinds: int) -> int:
-    """Return how often the watcher listed a kind again after its first list, according to the audit log."""
-    requests = [request for request in testbed.audit_log.requests() if request.at.timestamp() > testbed.started]
-    lists = Counter(
-        request.resource
-        for request in requests
-        if (request.verb, request.status) == ("list", 200)
-        # The page size distinguishes the watcher's lists from the probe's and from the reads of a diagnosis.
-        if request.query.get("limit") == str(listwatch.PAGE) and "continue" not in request.query
-    )
-    if len(lists) < kinds:
-        raise AssertionError(f"The API server logged first lists of only {len(lists)} kinds")
-    again = {resource: times - 1 for resource, times in lists.items() if times > 1}
-    for resource in again:
-        own = [request for request in requests if request.resource == resource]
-        timeline = ", ".join(
-            f"{request.verb} {request.status} at {(request.at - own[0].at).total_seconds():.1f} s"
-            for request in own[:8]
-        )
-        testbed.notes.append(f"{resource} was listed again: {timeline}.")
-    return sum(again.values())
+    """Return how often the watcher listed a kind again without a 410, according to the audit log."""
+    histories = defaultdict[str, list[Request]](list)
+    for request in sorted(testbed.audit_log.requests(), key=lambda request: request.at):
+        if request.at.timestamp() > testbed.started and (request.verb == "watch" or _is_first_page(request)):
+            histories[request.resource].append(request)
+    if (listed := sum(_is_first_page(history[0]) for history in histories.values())) < kinds:
+        raise AssertionError(f"The API server logged first lists of only {listed} kinds")
+    unexplained = 0
+    for resource, history in histories.items():
+        for before, request in pairwise(history):
+            if not _is_first_page(request):
+                continue
+            expired = _got_410(testbed, before, request)
+            unexplained += not expired
+            timeline = ", ".join(
+                f"{each.verb} {each.status} at {(each.at - history[0].at).total_seconds():.1f} s"
+                for each in history[:8]
+            )
+            testbed.notes.append(f"{resource} was listed again{' after a 410' if expired else ''}: {timeline}.")
+    return unexplained
+
+
+def _is_first_page(request: Request) -> bool:
+    # The page size distinguishes the watcher's lists from the probe's and from the reads of a diagnosis.
+    paged = request.query.get("limit") == str(listwatch.PAGE) and "continue" not in request.query
+    return (request.verb, request.status) == ("list", 200) and paged
+
+
+def _got_410(testbed: Testbed, watch: Request, relist: Request) -> bool:
+    """Return True if the API server refused the watch's resourceVersion as too old.
+
+    It sends that 410 as an event of a response whose status is 200, so the audit log lacks it, and the watch is
+    repeated. A watch that lasted does not count, because its resourceVersion may have expired only since.
+    """
+    if watch.verb != "watch" or relist.at - watch.at > REFUSED_WITHIN:
+        return False
+    plural, _, group = watch.resource.partition(".")
+    root = "/api/v1"
+    if group:
+        root = "/apis/" + testbed.kube.call("GET", f"/apis/{group}")["preferredVersion"]["groupVersion"]
+    since = watch.query["resourceVersion"]
+    with contextlib.suppress(json.JSONDecodeError):  # several events, so the watch was accepted
+        event = testbed.kube.call("GET", f"{root}/{plural}", watch="true", resourceVersion=since, timeoutSeconds=1)
+        return event.get("type") == "ERROR" and event["object"]["code"] == 410
+    return False
