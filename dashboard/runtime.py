@@ -110,6 +110,11 @@ def client(cluster: str) -> Client:
     return _state().access.get(_read_key(configured(cluster))).client
 
 
+def budgeted_client(cluster: str) -> Client:
+    """Return the client for background diagnosis. People and remedies never wait for its budget."""
+    return _state().access.get(_read_key(configured(cluster))).budgeted_client
+
+
 def endpoint(cluster: ClusterConfig) -> object:
     """Return a value that changes whenever connections to the cluster must be made again."""
     return _read_key(cluster), _state().access.moves(_read_key(cluster))

@@ -10,6 +10,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 Json = dict[str, Any]
 
@@ -252,6 +253,10 @@ class AccessReview(Struct, frozen=True):
     namespace: str | None = None
     name: str | None = None
     subresource: str = ""
+
+    @property
+    def cluster_wide(self) -> AccessReview:
+        return replace(self, namespace=None, name=None)
 
     @property
     def user(self) -> str:

@@ -60,6 +60,20 @@ class Cluster(models.Model):
         return self.replaced is not None and self.replaced >= moment
 
 
+class Revision(models.Model):
+    """The objects whose changes moved a kind's stamp from `previous` to `stamp`. It is kept for about a minute."""
+
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="+", db_index=False)
+    kind = models.CharField(max_length=507)
+    previous = models.BigIntegerField()
+    stamp = models.BigIntegerField()
+    at = models.DateTimeField()
+    changes = models.TextField()  # a list of ObjectChange
+
+    class Meta:
+        indexes = [models.Index(fields=["cluster", "kind", "stamp"], name="revision_by_stamp")]
+
+
 class Watcher(models.Model):
     """A running watcher process. The watchers divide the clusters among these rows."""
 

@@ -7,6 +7,9 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 
+from django.conf import settings
+
+from limbo.kube.budget import BudgetedClient
 from limbo.kube.client import Client
 from limbo.kube.credentials import Credentials
 from limbo.kube.kubeconfig import KubeconfigContext, context_names, file_stamps, load_context
@@ -24,6 +27,10 @@ class Access:
     @cached_property
     def client(self) -> Client:
         return Client(self.credentials)
+
+    @cached_property
+    def budgeted_client(self) -> Client:
+        return BudgetedClient(self.credentials, settings.LIMBO_API_QPS)
 
 
 class AccessCache:

@@ -138,6 +138,7 @@ def list_clusters(request: HttpRequest, at: Query[Paging]) -> Json:
             "version": status.cluster.version,
             "heard": timestamp(status.cluster.heard),
             "error": status.problem or None,
+            "backlog": status.backlog if status.full_access else None,
             "blind_spots": [blind_spot_json(status.cluster.name, spot) for spot in status.blind_spots],
         }
         for status in cluster_status.statuses_of(rows, scope_of(user))

@@ -55,6 +55,7 @@ class Finding(models.Model):
     digest = models.CharField(max_length=16, blank=True)  # of `body`, so that an unchanged one is not written
     source = models.BigIntegerField(default=0)  # the digest of the Item that was diagnosed
     reads = models.TextField(blank=True)  # the kinds that the diagnosis depends on: "a b"
+    dependencies = models.BigIntegerField(null=True)  # the digest of its Dependency rows, while it is open
     unseen = models.TextField(blank=True)  # the kinds in `reads` that could not be read
     due = models.DateTimeField(null=True)  # when to diagnose again even if nothing changes (cluster time)
     cleared = models.DateTimeField(null=True)  # when the last blocker was removed
@@ -69,6 +70,11 @@ class Finding(models.Model):
             models.Index(fields=["resolved"], name="finding_forced", condition=FORCED),
             models.Index(fields=["resolved"], name="finding_once_flagged", condition=models.Q(flagged__isnull=False)),
             models.Index(fields=["cluster", "due"], name="finding_due", condition=models.Q(due__isnull=False)),
+            models.Index(
+                fields=["cluster", "dependencies"],
+                name="finding_by_dependencies",
+                condition=models.Q(dependencies__isnull=False),
+            ),
         ]
 
     @cached_property
@@ -89,6 +95,20 @@ class Finding(models.Model):
         if self.replaced:
             return "replaced"
         return "waiting" if self.state == State.DELETING and self.waiting_until else self.state
+
+
+class Dependency(models.Model):
+    """One key in a set that findings depend on. See dashboard.findings.reconcile.dependents."""
+
+    cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="+", db_index=False)
+    digest = models.BigIntegerField()  # of the whole set
+    key = models.BigIntegerField()  # hashed
+
+    class Meta:
+        indexes = [
+            models.Index(fields=["cluster", "key", "digest"], name="dependency_by_key"),
+            models.Index(fields=["cluster", "digest"], name="dependency_by_set"),
+        ]
 
 
 class Incident(models.Model):
@@ -144,9 +164,17 @@ class Pass(models.Model):
     fence = models.BigIntegerField(default=0)  # increases each time a worker takes the lease
     lease_expires = models.DateTimeField(null=True)
     stamps = models.JSONField(default=dict)  # the Cluster.stamps at which every deletion had a finding
-    dirty = models.JSONField(default=list)  # changed kinds whose dependent findings are not yet diagnosed again
+    backlog = models.IntegerField(default=0, db_default=0)  # Terminating objects that wait for a diagnosis, if many do
+    due = models.DateTimeField(null=True)  # no finding's `due` is earlier
+    dirty = models.JSONField(default=list)  # an encoded Outdated: the findings whose dependencies have changed
     rest_until = models.DateTimeField(default=timezone.now)  # delays `dirty`, to limit the load of a busy cluster
+    awaited_rest_until = models.DateTimeField(null=True)  # delays the `awaited` part of `dirty`
     search_at = models.DateTimeField(null=True, default=timezone.now)  # next search for leftovers; None if not needed
     search_rest_until = models.DateTimeField(default=timezone.now)
     sweep_at = models.DateTimeField(default=timezone.now)  # when to diagnose everything again, changed or not
-    finished = models.DateTimeField(null=True)
+    finished = models.DateTimeField(null=True)  # when a reconcile last ended, or made progress with a long queue
+
+    PROGRESS = (
+        *("stamps", "backlog", "due", "dirty", "rest_until", "awaited_rest_until"),
+        *("search_at", "search_rest_until", "sweep_at"),
+    )

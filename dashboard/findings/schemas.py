@@ -148,6 +148,7 @@ class Cluster(BaseModel):
     version: str
     heard: Time | None = Field(description="When its API server last responded.")
     error: str | None
+    backlog: int | None = Field(description="Deletions that wait for a diagnosis. Null if your scope is limited.")
     blind_spots: list[BlindSpot]
 
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 from django.db import transaction
+from django.db.models import QuerySet
 from django.dispatch import receiver
 from django.utils import timezone
 
@@ -11,7 +12,7 @@ from dashboard.accounts.audit import record as audit
 from dashboard.celery import app, every
 from dashboard.findings import history_cap, retention
 from dashboard.findings.broadcast import announce
-from dashboard.findings.reconcile import reconciler, replacement
+from dashboard.findings.reconcile import engines, reconciler, replacement
 from limbo.config.sizes import parse_size
 from watcher.models import Cluster
 from watcher.signals import cluster_changed, cluster_replaced
@@ -26,8 +27,12 @@ def diagnose(cluster_id: int) -> None:
 
 
 def _needs_reconcile(cluster_id: int) -> bool:
-    row = Cluster.objects.filter(pk=cluster_id).first()
-    return row is not None and reconciler.needed(row)
+    return bool(_with_work(Cluster.objects.filter(pk=cluster_id)))
+
+
+def _with_work(clusters: QuerySet[Cluster]) -> list[int]:
+    rows = clusters.select_related("diagnosis")
+    return [row.pk for row in rows if reconciler.needed(row, getattr(row, "diagnosis", None))]
 
 
 def enqueue(cluster_id: int) -> None:
@@ -57,10 +62,9 @@ def on_cluster_replaced(cluster: Cluster, old_uid: str, objects: int, **_: objec
 
 @app.task(name="findings.sweep")
 def sweep() -> None:
-    reconciler.evict_idle_engines()
-    for row in Cluster.objects.filter(active=True):
-        if reconciler.needed(row):
-            enqueue(row.pk)
+    engines.evict_unused()
+    for cluster_id in _with_work(Cluster.objects.filter(active=True)):
+        enqueue(cluster_id)
 
 
 @app.task(name="findings.prune")

@@ -8,6 +8,7 @@ from dataclasses import replace
 from limbo.diagnosis.core import text
 from limbo.diagnosis.core.causes import CauseCode, Trait
 from limbo.diagnosis.core.context import Context, Missing
+from limbo.diagnosis.core.dependencies import full_keys
 from limbo.diagnosis.core.model import Cause, Evidence, Relation
 from limbo.diagnosis.core.results import Blocker, ObjectAnalysis, RuleResult, WaitsFor
 from limbo.diagnosis.rules import admission, control_plane, garbage_collector, pod, registry
@@ -35,7 +36,7 @@ def analyze(context: Context, record: ObjectRecord) -> ObjectAnalysis:
 
 def _analyze(context: Context, record: ObjectRecord) -> ObjectAnalysis:
     analysis = ObjectAnalysis(record)
-    context.dependencies.reads.add(str(record.group_kind))
+    context.dependencies.reads.update(full_keys(record.group_kind, record.namespace, record.name))
     for rule in registry.object_rule:
         analysis.add(rule(context, record))
     if analysis.until:

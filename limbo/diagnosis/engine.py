@@ -13,7 +13,9 @@ from limbo.config.schema import Config
 from limbo.diagnosis.chain import Chain, edges, walk
 from limbo.diagnosis.core import text
 from limbo.diagnosis.core.causes import CauseCode
-from limbo.diagnosis.core.context import Context, Dependencies, sort_key
+from limbo.diagnosis.core.context import Context, sort_key
+from limbo.diagnosis.core.dependencies import Dependencies, full_keys
+from limbo.diagnosis.core.folding import MAX_DEPTH
 from limbo.diagnosis.core.model import Cause, Confidence, Controller, ControllerStatus, Diagnosis, Evidence, State
 from limbo.diagnosis.core.reader import ClusterReader
 from limbo.diagnosis.core.results import Blocker
@@ -48,8 +50,9 @@ class Engine:
         self, record: ObjectRecord, cleared: datetime | None = None
     ) -> tuple[Diagnosis | None, Dependencies]:
         """Also return what the diagnosis depends on. `cleared` is when the object's last blocker disappeared."""
+        self.context.cache.trim()
         with self.context.tracing() as dependencies:
-            dependencies.reads.add(str(record.group_kind))
+            dependencies.reads.update(full_keys(record.group_kind, record.namespace, record.name))
             found = self._terminating(record, cleared) if record.deletion_timestamp else self._left_over(record)
         if found and found.state is not State.DELETING:
             found = replace(found, unchecked=tuple(sorted(dependencies.unchecked, key=str)))
@@ -92,7 +95,7 @@ class Engine:
         )
 
     def _terminating(self, record: ObjectRecord, cleared: datetime | None) -> Diagnosis:
-        context, chain = self.context, walk(self.context, record)
+        context, chain = self.context, walk(self.context, record, MAX_DEPTH)
         start, threshold = record.deletion_timestamp or record.created, context.threshold(record)
         stuck_at = start + threshold.warning
         definite = [(blocker, at) for blocker, at in chain.blockers if not blocker.counts_from]
@@ -161,7 +164,8 @@ def _summary(record: ObjectRecord, chain: Chain, causes: tuple[Cause, ...]) -> s
         whose = "its" if chain.analyses[record.uid].until else "a pod's"
         return f"{subject} waits for {whose} grace period to end."
     if len(chain.analyses) > 1:
-        return f"{subject} waits for {text.counted(len(chain.analyses) - 1, 'other deletion')}."
+        count = len(chain.analyses) - 1 + max((rest.levels - 1 for rest in chain.summarised.values()), default=0)
+        return f"{subject} waits for {text.counted(count, 'other deletion')}."
     if not (active := [blocker.cause for blocker, _ in chain.blockers if not blocker.awaiting_control_plane]):
         return f"Nothing blocks {subject}. Kubernetes has not finished deleting it yet."
     finalizers = [cause.finalizer for cause in active if cause.finalizer]

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import chain
 
 from msgspec.structs import replace
 
@@ -12,6 +11,7 @@ from limbo import kinds
 from limbo.diagnosis.core import unstructured
 from limbo.diagnosis.core.context import Context, Missing, memoized, sort_key
 from limbo.diagnosis.core.facts import Deletes, Destroys, UsedBy, facts_of
+from limbo.diagnosis.core.folding import MAX_DEPTH, fold
 from limbo.diagnosis.core.model import Destroyed
 from limbo.diagnosis.core.results import ObjectLoss
 from limbo.diagnosis.rules.controllers.pending_finalizer import is_control_plane_finalizer
@@ -31,7 +31,7 @@ _CLAIM_OF = {store_kind(claim): claim for claim in CLAIMS}
 _DELETES_DISK = ("external-provisioner.volume.kubernetes.io/finalizer", "kubernetes.io/pv-controller")
 
 
-@dataclass
+@dataclass(slots=True)
 class Losses:
     """What the deletion of some objects destroys."""
 
@@ -41,6 +41,13 @@ class Losses:
 
     def __iter__(self) -> Iterator[ObjectLoss]:
         return iter(self.by_key.values())
+
+    def plus(self, others: Iterable[Losses]) -> Losses:
+        """Add the others' losses to these, and return them."""
+        for other in others:
+            self.by_key |= {key: loss for key, loss in other.by_key.items() if key not in self.by_key}
+            self.undescribed |= {name: kind for name, kind in other.undescribed.items() if name not in self.undescribed}
+        return self
 
     @property
     def destroyed(self) -> tuple[Destroyed, ...]:
@@ -113,32 +120,57 @@ def deleted_with(
 
     `not_begun` leaves out those that are already Terminating. `switched` assumes that every switch is set to keep.
     """
-    found = {root.uid: root for root in roots}
-    queue = list(found.values())
+    return _follow(context, roots, not_begun, switched)[0]
+
+
+def _follow(
+    context: Context, roots: Iterable[ObjectRecord], not_begun: bool, switched: bool, max_depth: int | None = None
+) -> tuple[dict[str, ObjectRecord], list[ObjectRecord]]:
+    """As `deleted_with`. Also return the objects at `max_depth`, which were not followed further."""
+    found, last = {root.uid: root for root in roots}, []
+    queue = [(root, 0) for root in found.values()]
     while queue:
-        record = queue.pop()
-        dependents = () if ORPHAN in record.finalizers else context.records(owner=record.uid)
+        record, depth = queue.pop()
+        if depth == max_depth:
+            last.append(record)
+            continue
         # The garbage collector keeps a dependent while any of its owners exists.
         collected = (
             dependent
-            for dependent in dependents
+            for dependent in _dependents(context, record)
             if not any(_stays(context, owner, found) for owner in dependent.owners if owner.uid != record.uid)
         )
-        cleaned = goes_with(context, record)
-        if switched:
-            active = (
-                name
-                for name in record.finalizers
-                if not any(loss.switch for loss in _cleanup_losses(context, record, name))
-            )
-            begun = [other for other in cleaned if other.deletion_timestamp]
-            rest = goes_with(context, replace(record, finalizers=tuple(active)))
-            cleaned = chain(begun, (other for other in rest if other.group_kind not in _CLAIM_OF))
-        for other in (*collected, *cleaned):
+        for other in (*collected, *(_despite_switches if switched else goes_with)(context, record)):
             if other.uid not in found and not (not_begun and other.deletion_timestamp):
                 found[other.uid] = other
-                queue.append(other)
-    return found
+                queue.append((other, depth + 1))
+    return found, last
+
+
+def _dependents(context: Context, record: ObjectRecord) -> Sequence[ObjectRecord]:
+    return () if ORPHAN in record.finalizers else context.records(owner=record.uid)
+
+
+def _despite_switches(context: Context, record: ObjectRecord) -> Iterator[ObjectRecord]:
+    """As `goes_with`, if every switch is set to keep."""
+    active = (
+        name for name in record.finalizers if not any(loss.switch for loss in _cleanup_losses(context, record, name))
+    )
+    yield from (other for other in goes_with(context, record) if other.deletion_timestamp)
+    rest = goes_with(context, replace(record, finalizers=tuple(active)))
+    yield from (other for other in rest if other.group_kind not in _CLAIM_OF)
+
+
+def _deep_losses(context: Context, start: ObjectRecord) -> Losses | None:
+    """Return what may be lost with an object, even if another owner would keep some of it. None for a cycle."""
+
+    def children(record: ObjectRecord) -> Iterable[ObjectRecord]:
+        return (*_dependents(context, record), *goes_with(context, record))
+
+    def combine(record: ObjectRecord, below: list[Losses]) -> Losses:
+        return losses_in(context, [record]).plus(below)
+
+    return fold(context, start, lambda record: ("deep losses", record.uid), children, combine)
 
 
 def _stays(context: Context, owner: OwnerReference, deleted: Mapping[str, ObjectRecord]) -> bool:
@@ -151,7 +183,11 @@ def losses_of(context: Context, record: ObjectRecord, not_begun: bool = False, s
 
     def find() -> Losses:
         root = replace(record, finalizers=tuple(name for name in record.finalizers if name != skipping))
-        found = losses_in(context, deleted_with(context, [root], not_begun).values())
+        near, last = _follow(context, [root], not_begun, False, None if not_begun else MAX_DEPTH)
+        deep = [_deep_losses(context, other) for other in last]
+        if None in deep:
+            near, deep = _follow(context, [root], not_begun, False)[0], []
+        found = losses_in(context, near.values()).plus(filter(None, deep))
         if skipping in _DELETES_DISK:
             found.by_key.pop(record.uid, None)
         return found

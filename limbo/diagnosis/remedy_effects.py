@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import suppress
+from graphlib import CycleError, TopologicalSorter
 from itertools import chain, islice
+from typing import Concatenate, ParamSpec, TypeVar
 
 from msgspec.structs import replace
 
@@ -11,7 +14,9 @@ from limbo import kinds
 from limbo.diagnosis.chain import walk
 from limbo.diagnosis.core import text
 from limbo.diagnosis.core.causes import CauseCode
-from limbo.diagnosis.core.context import ANY_KIND, Context, memoized
+from limbo.diagnosis.core.context import Context, memoized, sort_key
+from limbo.diagnosis.core.dependencies import ANY_KIND, OTHER_DELETIONS, kind_of, waiting_key
+from limbo.diagnosis.core.folding import MAX_DEPTH
 from limbo.diagnosis.core.model import MANUAL, Destroyed, Diagnosis, Remedy, Risk
 from limbo.diagnosis.core.results import Blocker, ObjectLoss
 from limbo.diagnosis.dispatch import analyze
@@ -22,38 +27,57 @@ from limbo.diagnosis.rules.controllers.pending_finalizer import attribution_of
 from limbo.diagnosis.status.enclosing_deletions import crd_of
 from limbo.records import ObjectRecord, ObjectRef
 
+T = TypeVar("T")
+P = ParamSpec("P")
+
 MAX_RELEASES_LISTED = 10
 # Every finding of an incident stores this list, so it must not grow with the incident.
 MAX_DESTROYED_LISTED = 50
 
 
-@memoized
+def _about_other_deletions(function: Callable[Concatenate[Context, P], T]) -> Callable[Concatenate[Context, P], T]:
+    """Cache a result that depends on OTHER_DELETIONS alone.
+
+    What it reads, and what it cannot read, is about other objects. Their own findings depend on that and report it.
+    """
+
+    def detached(context: Context, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        context.dependencies.reads.add(OTHER_DELETIONS)
+        with context.tracing():
+            return function(context, *args, **kwargs)
+
+    return memoized(detached)
+
+
+@_about_other_deletions
 def _by_controller(context: Context) -> dict[str, dict[str, ObjectRecord]]:
     """Return the deletions that wait for each controller, by the UID of its workload and then by their own."""
     found: dict[str, dict[str, ObjectRecord]] = {}
     for record in context.deleting():
         for finalizer in record.finalizers:
-            # Trace separately, so that what Limbo cannot read about other deletions is not reported on this one.
-            with context.tracing():
-                candidate = attribution_of(context, record, finalizer).candidate
-                definition = crd_of(context, record.group_kind)
+            candidate = attribution_of(context, record, finalizer).candidate
             if candidate and candidate.workload:
-                waiting = found.setdefault(candidate.workload.uid, {})
+                waiting, definition = found.setdefault(candidate.workload.uid, {}), crd_of(context, record.group_kind)
                 waiting.update((obj.uid, obj) for obj in (definition, record) if obj and obj.deletion_timestamp)
     return found
 
 
-@memoized
+@_about_other_deletions
 def _released_by(context: Context, workload: ObjectRef) -> dict[str, ObjectRef]:
     """Return the deletions that finish once the controller works, because nothing else blocks them."""
-    waiting = _by_controller(context).get(workload.uid, {})
-    with context.tracing():
-        analyses = [analyze(context, record) for record in waiting.values()]
-    pending = [one for one in analyses if all(_is_cured_with(blocker, workload) for blocker in one.blockers)]
-    released: dict[str, ObjectRef] = {}
-    while ready := [one for one in pending if all(link.record.uid in released for link in one.waits_for)]:
-        released |= {one.record.uid: one.record.ref for one in ready}
-        pending = [one for one in pending if one.record.uid not in released]
+    waiting, cured = _by_controller(context).get(workload.uid, {}), {}
+    for uid, record in waiting.items():
+        context.cache.trim()
+        with context.tracing():
+            analysis = analyze(context, record)
+        if all(_is_cured_with(blocker, workload) for blocker in analysis.blockers):
+            cured[uid] = [link.record.uid for link in analysis.waits_for]
+    order, released = TopologicalSorter(cured), dict[str, ObjectRef]()
+    with suppress(CycleError):  # it still yields all that do not wait for the cycle
+        order.prepare()
+    while ready := [uid for uid in order.get_ready() if uid in cured]:
+        released |= {uid: waiting[uid].ref for uid in sorted(ready, key=lambda uid: sort_key(waiting[uid]))}
+        order.done(*ready)
     return released
 
 
@@ -66,6 +90,7 @@ def _is_cured_with(blocker: Blocker, workload: ObjectRef) -> bool:
 
 def with_releases(context: Context, remedy: Remedy, own: Collection[str], min_risk: Risk) -> Remedy:
     """Add the deletions outside this finding that the controller would also work on."""
+    context.dependencies.reads.add(waiting_key(remedy.object.uid))
     waiting = _by_controller(context).get(remedy.object.uid, {})
     if not (others := len(waiting) - sum(uid in waiting for uid in own)):
         return remedy
@@ -83,13 +108,13 @@ def with_releases(context: Context, remedy: Remedy, own: Collection[str], min_ri
     return replace(remedy, risk=risk, releases=sample, releases_count=count, consequence=consequence)
 
 
-@memoized
+@_about_other_deletions
 def _waiting_with_losses(context: Context) -> dict[str, list[ObjectRecord]]:
     """Return the Terminating objects that would destroy something, by each incident and UID that blocks them."""
     found: dict[str, list[ObjectRecord]] = {}
     for record in terminating_with_losses(context):
         keys = set[str]()
-        for blocker, at in walk(context, record).blockers:
+        for blocker, at in walk(context, record, MAX_DEPTH).blockers:
             keys.update((blocker.cause.incident, at.uid))
             keys.update(ref.uid for ref in (blocker.cause.culprit, blocker.backend) if ref and ref.uid)
         for key in keys:
@@ -97,11 +122,16 @@ def _waiting_with_losses(context: Context) -> dict[str, list[ObjectRecord]]:
     return found
 
 
-@memoized
 def _released_losses(context: Context, key: str) -> Losses:
     """Return what the deletions would destroy that are blocked by this incident, or by the object with this UID."""
+    context.dependencies.reads.add(waiting_key(key))
+    return _losses_of_waiting(context, key) if key in _waiting_with_losses(context) else Losses()
+
+
+@_about_other_deletions
+def _losses_of_waiting(context: Context, key: str) -> Losses:
     found = Losses()
-    for record in _waiting_with_losses(context).get(key, ()):
+    for record in _waiting_with_losses(context)[key]:
         found.by_key.update(losses_of(context, record, True).by_key)
     return found
 
@@ -147,7 +177,7 @@ def with_losses(
             without = losses_of(context, record, skipping=remedy.finalizer).by_key
             skipped = {key: loss for key, loss in losses_of(context, record).by_key.items() if key not in without}
     # A plan is diagnosed again before it is applied, so the page need not follow every change in the cluster.
-    context.dependencies.reads |= read.reads - {ANY_KIND}
+    context.dependencies.reads.update(key for key in read.reads if kind_of(key) != ANY_KIND)
     if remedy.abandons and (own := skipped.get(record.uid)):
         left = f"This is left behind: {own.destroyed}."
         remedy = replace(remedy, abandons=f"{remedy.abandons} {left}", consequence=f"{remedy.consequence} {left}")

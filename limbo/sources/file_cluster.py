@@ -63,7 +63,7 @@ class FileCluster(MemoryCluster):
         return self
 
     def allowed(self, access: AccessReview) -> bool | None:
-        return self._reviews.get(access)
+        return self._reviews.get(access, self._reviews.get(access.cluster_wide) or None)
 
     def log(self, container: Container) -> str | None:
         return None if (lines := self._logs.get(container)) is None else "\n".join(lines)

@@ -7,12 +7,13 @@ from collections.abc import Mapping
 from functools import cached_property, partial
 
 from limbo import kinds
-from limbo.diagnosis.core.reader import ClusterReader
+from limbo.diagnosis.core.reader import ClusterReader, FullName
 from limbo.kube.client import MERGE_PATCH, Client
 from limbo.kube.decode import JSON, METADATA_ONLY
 from limbo.kube.errors import ApiError, KubeError
 from limbo.kube.versions import in_any_version
 from limbo.records import AccessReview, APIResource, Container, DryRun, GroupKind, Json, ObjectRecord
+from limbo.sources.compressed import list_compressed
 
 _REVIEWS = "/apis/authorization.k8s.io/v1"
 # The authorizer's message. Admission returns 403 too, and only an admission denial says something about the deletion.
@@ -61,6 +62,14 @@ class LiveReader(ClusterReader):
 
         try:
             return in_any_version(resource, read)
+        except KubeError:
+            return None
+
+    def full_by_name(self, kind: GroupKind, namespace: str | None, fields: str) -> Mapping[FullName, Json] | None:
+        if (resource := self._resources.get(kind)) is None or kind == kinds.SECRET:
+            return None
+        try:
+            return in_any_version(resource, partial(list_compressed, self._client, namespace, fields))
         except KubeError:
             return None
 

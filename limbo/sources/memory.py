@@ -10,7 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from limbo import kinds
-from limbo.diagnosis.core.reader import FILTERS, ClusterReader, matches_filters
+from limbo.diagnosis.core.reader import FILTERS, ClusterReader, FullName, matches_filters
 from limbo.records import SDK_OWNER, APIResource, BlindSpot, DeletedObject, GroupKind, Json, ObjectRecord
 from limbo.sources.selectors import select
 
@@ -106,6 +106,11 @@ class MemoryCluster(ClusterReader):
         # As in a request's URL, the namespace is ignored for a cluster-scoped object.
         in_scope = (obj for obj in objects if not namespace or obj["metadata"].get("namespace") in (None, namespace))
         return select(in_scope, labels, fields)
+
+    def full_by_name(self, kind: GroupKind, namespace: str | None, fields: str) -> Mapping[FullName, Json] | None:
+        if self.upstream and (kind not in self.listings or self.listings[kind].objects is None):
+            return self.upstream.full_by_name(kind, namespace, fields)
+        return super().full_by_name(kind, namespace, fields)
 
     @cached_property
     def _deleting(self) -> Sequence[ObjectRecord]:

@@ -5,6 +5,8 @@ from datetime import timedelta
 import pytest
 
 from limbo import kinds
+from limbo.diagnosis import chain
+from limbo.diagnosis.core.batching import OBJECTS_PER_REQUEST
 from limbo.diagnosis.integrations.delivery.kapp import KAPP_IDENTITY
 from limbo.records import (
     HELM_NAMESPACE,
@@ -15,7 +17,7 @@ from limbo.records import (
     OwnerReference,
     Workload,
 )
-from tests.diagnosis.fake import BUCKET, NOW, ago, owner_link
+from tests.diagnosis.fake import BUCKET, NOW, FakeCluster, ago, owner_link
 
 FOREGROUND = {"finalizers": ("foregroundDeletion",), "deletion_timestamp": ago(hours=1)}
 GHOST = OwnerReference("ghosts.example.com/v1", "Ghost", "boo", "uid-ghost")
@@ -28,7 +30,31 @@ def test_ten_thousand_siblings_are_one_edge_one_cause_and_a_few_requests(cluster
     found = cluster.diagnose(cluster.delete(cluster.namespace("shop")))
     assert [(edge.why, edge.count) for edge in found.chain] == [("contains", 10_000), ("finalized by", 1)]
     assert [(cause.code, cause.count) for cause in found.causes] == [("controller-down", 10_000)]
-    assert cluster.requests < 25
+    assert cluster.requests < 25 + 10_000 / OBJECTS_PER_REQUEST
+
+
+def ownership_chain(cluster, depth):
+    links = [cluster.add(kinds.CONFIG_MAP, "c0", "shop", **FOREGROUND)]
+    for n in range(1, depth):
+        last = {"finalizers": ("nobody.io/hold",)} if n == depth - 1 else {}
+        links.append(
+            cluster.add(kinds.CONFIG_MAP, f"c{n}", "shop", owners=(owner_link(links[-1]),), **FOREGROUND | last)
+        )
+    return links
+
+
+def test_every_object_of_a_deep_chain_gets_the_cause_at_its_end_in_linear_work(monkeypatch):
+    steps, analysis, counts = [], chain._analysis, []
+    monkeypatch.setattr(chain, "_analysis", lambda *args: (steps.append(1), analysis(*args))[1])
+    for depth in (150, 300):
+        links, steps[:] = ownership_chain(cluster := FakeCluster(), depth), []
+        found = {one.object: one for one in cluster.engine().diagnose_all()}
+        assert {(cause.code, cause.at) for one in found.values() for cause in one.causes} == {
+            ("controller-unknown", links[-1].ref)
+        }
+        assert sum(edge.count for edge in found[links[0].ref].chain if edge.target.kind == "ConfigMap") == depth - 1
+        counts.append(len(steps))
+    assert counts[1] < 2.3 * counts[0]
 
 
 def child_of(cluster, parent, **fields):

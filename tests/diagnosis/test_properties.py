@@ -5,10 +5,11 @@ from datetime import timedelta
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from limbo import kinds
 from limbo.diagnosis.core.causes import LEFTOVERS, CauseCode
-from limbo.diagnosis.core.context import ANY_KIND
+from limbo.diagnosis.core.dependencies import OTHER_DELETIONS, ObjectChange
 from limbo.diagnosis.integrations.delivery.kapp import KAPP_IDENTITY
 from limbo.records import KAPP_APP, SDK_OWNER, SDK_OWNER_KIND, OwnerReference
 from tests.diagnosis.fake import BUCKET, CLEANUP, NOW, FakeCluster, ago, owner_link
@@ -167,6 +168,11 @@ def test_hiding_a_controller_never_lifts_the_refusal_to_remove_its_finalizer(see
     assert removable(cluster) <= before
 
 
+def without_effects(found):
+    """Drop what the remedies say about other deletions, which the reconciler updates separately."""
+    return found and replace(found, remedies=frozenset((one.id, one.refused) for one in found.remedies))
+
+
 @seeded
 @given(seeds, st.integers(0, 50), st.sampled_from([0, 25, 400]))
 def test_an_engine_that_is_told_what_changed_agrees_with_a_new_one(seed, pick, seconds):
@@ -176,12 +182,13 @@ def test_an_engine_that_is_told_what_changed_agrees_with_a_new_one(seed, pick, s
     victim = list(cluster.live.values())[pick % len(cluster.live)]
     cluster.remove(victim, NOW) if pick % 2 else cluster.delete(victim, NOW)
     cluster.now += timedelta(seconds=seconds)
-    changed, fresh = {str(victim.group_kind), ANY_KIND}, cluster.engine()
-    engine.context.advance(cluster, changed)
+    changed = set(ObjectChange.between(victim, cluster.live.get(victim.uid)).keys(str(victim.group_kind)))
+    fresh = cluster.engine()
+    engine.context.advance(cluster, {*changed, OTHER_DELETIONS})
     for uid, record in cluster.live.items():
         found, dependencies = before[uid]
         assert engine.diagnose(record) == fresh.diagnose(record)
         if changed.isdisjoint(dependencies.reads) and not (
             dependencies.requeue_at and dependencies.requeue_at <= cluster.now
         ):
-            assert found == fresh.diagnose(record)
+            assert without_effects(found) == without_effects(fresh.diagnose(record))

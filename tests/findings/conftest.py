@@ -6,10 +6,12 @@ from django.utils import timezone
 
 from dashboard import runtime
 from dashboard.findings.models import Pass
-from dashboard.findings.reconcile import reconciler, stored_cluster
+from dashboard.findings.reconcile import engines, reconciler, stored_cluster
+from limbo.diagnosis.core.dependencies import ObjectChange
+from limbo.records import GroupKind
 from tests.diagnosis import fake
 from watcher.models import Cluster, Coverage
-from watcher.store import inventory
+from watcher.store import inventory, revisions
 from watcher.store.messages import Change
 
 _stamps = count(1)
@@ -23,37 +25,43 @@ class Watched:
         self._stored, self._hidden = {}, None
 
     def store(self, *touched):
+        """`touched` has the records whose status has changed, and the kinds of which any object may have."""
         live, before = self.fake.live, self._stored
-        changes = [
-            Change(record.group_kind, uid, record, self.fake.now, True, False)
-            for uid, record in live.items()
-            if before.get(uid) != record
-        ]
-        changes += [
-            Change(record.group_kind, uid, record, self.fake.now, True, True)
-            for uid, record in before.items()
-            if uid not in live
-        ]
-        inventory.apply(self.row.pk, changes)
-        changed = {*touched, *(change.kind for change in changes)}
+        pairs = [(before.get(uid), live.get(uid)) for uid in live | before if before.get(uid) != live.get(uid)]
+        now = self.fake.now
+        inventory.apply(
+            self.row.pk,
+            [Change((new or old).group_kind, (new or old).uid, new or old, now, True, not new) for old, new in pairs],
+        )
+        changed = {}
+        revisions.merge(changed, (((new or old).group_kind, [ObjectChange.between(old, new)]) for old, new in pairs))
+        for one in touched:
+            is_kind = isinstance(one, GroupKind)
+            revisions.merge(changed, [(one, None) if is_kind else (one.group_kind, [ObjectChange.of_status(one)])])
         if self._hidden != self.fake.hidden:
-            changed |= {"?", *(self.fake.hidden ^ (self._hidden or set()))}
+            whole = self.fake.served if self._hidden is None else self.fake.hidden ^ self._hidden
+            revisions.merge(changed, ((kind, None) for kind in ("?", *whole)))
             for kind, resource in self.fake.served.items():
                 state = "forbidden" if kind in self.fake.hidden else "watching"
                 values = {**kind._asdict(), "state": state, "served_as": msgspec.to_builtins(resource)}
                 Coverage.objects.update_or_create(values, cluster=self.row, name=resource.name)
         self._stored, self._hidden = dict(live), set(self.fake.hidden)
-        self.row.stamps |= {str(kind): next(_stamps) for kind in changed}
+        revisions.record(self.row.pk, self.row.stamps, stamp := next(_stamps), changed)
+        self.row.stamps |= dict.fromkeys(changed, stamp)
         self.row.heard = timezone.now()
         self.row.clock_offset = (self.fake.now - timezone.now()).total_seconds()
         self.row.save()
+
+    @property
+    def needed(self):
+        return reconciler.needed(self.row, Pass.objects.filter(cluster=self.row).first())
 
     def settle(self, *touched):
         """Store the changes, and run the reconciler without pauses until it has no more work."""
         self.store(*touched)
         for _ in range(6):
-            Pass.objects.update(rest_until=timezone.now(), search_rest_until=timezone.now())
-            if not reconciler.needed(self.row):
+            Pass.objects.update(rest_until=timezone.now(), search_rest_until=timezone.now(), awaited_rest_until=None)
+            if not self.needed:
                 return
             reconciler.run(self.row.pk)
         raise AssertionError("the reconciler never finishes")
@@ -69,6 +77,6 @@ def watched(db, cluster, monkeypatch):
     monkeypatch.setattr(stored_cluster.StoredCluster, "upstream", cluster)
     monkeypatch.setattr(runtime, "config", lambda: fake.CONFIG)
     monkeypatch.setattr(reconciler.findings_changed, "receivers", [])
-    monkeypatch.setattr(reconciler, "_engines", {})
+    monkeypatch.setattr(engines, "idle", {})
     monkeypatch.setattr(stored_cluster, "_covered", {})
     return Watched(cluster)

@@ -1,3 +1,4 @@
+import time
 from datetime import timedelta
 
 import pytest
@@ -7,7 +8,7 @@ from django.utils import timezone
 
 from dashboard.findings import retention
 from dashboard.findings.models import Finding, Incident, Pass
-from dashboard.findings.reconcile import reconciler, writer
+from dashboard.findings.reconcile import engines, reconciler, writer
 from dashboard.findings.reconcile.stored_cluster import StoredCluster
 from limbo import kinds
 from limbo.diagnosis import engine
@@ -63,7 +64,7 @@ def test_a_change_of_status_alone_is_noticed(watched, cluster):
     bucket = cluster.bucket()
     watched.settle()
     cluster.whole[bucket.uid][1]["status"] = {"errorMessage": "the bucket is not empty"}
-    watched.settle(BUCKET)
+    watched.settle(bucket)
     assert finding(bucket).cause == "cleanup-failing"
 
 
@@ -108,7 +109,7 @@ def test_a_stale_cluster_is_not_reconciled(watched, cluster):
     cluster.bucket()
     watched.store()
     watched.row.error = "unreachable"
-    assert not reconciler.needed(watched.row)
+    assert not watched.needed
 
 
 def test_a_leftover_appears_at_its_threshold_survives_an_unreadable_kind_and_ends_when_it_is_kept(watched, cluster):
@@ -164,7 +165,7 @@ def test_a_finalizer_that_a_stopping_pod_may_have_removed_was_not_forced(watched
 def test_an_object_that_breaks_diagnosis_is_still_flagged_and_affects_no_other(watched, cluster, monkeypatch):
     bad, good, walk = cluster.bucket("bad"), cluster.bucket("good"), engine.walk
     monkeypatch.setattr(
-        engine, "walk", lambda context, record: 1 / 0 if record.name == "bad" else walk(context, record)
+        engine, "walk", lambda context, record, depth: 1 / 0 if record.name == "bad" else walk(context, record)
     )
     watched.settle()
     assert [finding(bucket).cause for bucket in (bad, good)] == ["unexplained", "controller-unknown"]
@@ -230,7 +231,7 @@ def test_a_deadline_does_not_wait_for_the_pause_between_runs(watched, cluster):
     Pass.objects.update(rest_until=timezone.now() + timedelta(hours=1))
     cluster.now += timedelta(minutes=6)
     watched.store()
-    assert reconciler.needed(watched.row)
+    assert watched.needed
     reconciler.run(watched.row.pk)
     assert finding(bucket).state == "stuck"
 
@@ -283,7 +284,7 @@ def test_history_keeps_the_cause_while_a_fixed_controller_catches_up(watched, cl
     assert (finding(bucket).state, finding(bucket).cause) == ("resolved", kept)
 
 
-def test_a_long_queue_is_diagnosed_with_a_current_clock_and_leases_for_each_batch(watched, cluster, monkeypatch):
+def test_a_long_queue_is_diagnosed_with_a_current_clock_and_leases_for_each_slice(watched, cluster, monkeypatch):
     space, diagnose = (
         cluster.add(kinds.NAMESPACE, "empty", deletion_timestamp=ago(hours=1)),
         writer.FindingWriter.diagnose,
@@ -297,12 +298,14 @@ def test_a_long_queue_is_diagnosed_with_a_current_clock_and_leases_for_each_batc
         times.append(context.now)
         leases.append(context.list_full(kinds.LEASE, "kube-system"))
         diagnose(self, uid)
+        time.sleep(0.01)
 
     monkeypatch.setattr(writer.FindingWriter, "diagnose", slow)
-    monkeypatch.setattr(reconciler, "BATCH", 5)
-    monkeypatch.setattr(reconciler, "LEASES_TTL", 0)
+    monkeypatch.setattr(reconciler, "SLICE", 0.01)
+    monkeypatch.setattr(reconciler, "LONG_SLICE", 0.01)
+    monkeypatch.setattr(engines, "LEASES_TTL", 0)
     watched.store()
     reconciler.run(watched.row.pk)
     assert finding(space)
-    assert times[5] > times[4] == times[0]
-    assert leases[5] is not leases[4] is leases[0]
+    assert times[5] > times[4]
+    assert leases[5] is not leases[4]

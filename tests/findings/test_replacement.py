@@ -6,7 +6,7 @@ from django.test import Client
 from dashboard.accounts.auth import tokens
 from dashboard.accounts.models import AuditEntry, User
 from dashboard.findings.models import Finding, Incident, Pass
-from dashboard.findings.reconcile import reconciler
+from dashboard.findings.reconcile import lease, reconciler
 from dashboard.findings.reconcile.stored_cluster import StoredCluster
 from tests.ui import rows
 from watcher.models import Cluster, Item, Tombstone
@@ -78,7 +78,7 @@ def test_a_reconcile_that_was_running_saves_nothing(watched, stuck):
     running = reconciler.Reconciler(Pass.objects.get())
     replace(watched)
 
-    with pytest.raises(reconciler.LeaseLost):
+    with pytest.raises(lease.LeaseLost):
         running.run()
 
 

@@ -62,3 +62,17 @@ def test_every_list_has_a_banner_while_a_cluster_is_stale(admin):
 
     for path in ("/findings", "/history", "/finalizers", "/status"):
         assert "prod is stale." in admin.page(path), path
+
+
+def test_a_backlog_is_shown_as_one_and_the_cluster_stays_fresh(admin, shopper, prod):
+    Pass.objects.update(backlog=3200)
+
+    (cluster,) = admin.get("/clusters")["items"]
+
+    assert (cluster["state"], cluster["error"], cluster["backlog"]) == ("fresh", None, 3200)
+    assert [spot["resource"] for spot in admin.get("/findings")["blind_spots"]] == ["*"]
+    for path in ("/", "/findings"):
+        assert "prod has a backlog. 3,200 deletions are waiting" in text(admin.page(path))
+        assert "prod has a backlog. Many deletions are waiting" in text(shopper.page(path))
+    assert not re.search(r'class="[^"]*\bgood\b', admin.page("/"))
+    assert shopper.get("/clusters")["items"][0]["backlog"] is None

@@ -84,7 +84,7 @@ def test_a_change_of_status_moves_the_stamp_and_writes_no_row(feed, prompts):
 def test_changes_of_status_are_gathered_and_none_is_forgotten(feed, monkeypatch):
     monkeypatch.setattr(queue, "TOUCH_EVERY", 3600)
     feed.write_queue.touch(BUCKET)
-    assert feed.write().touched == {BUCKET}
+    assert feed.write().touched == {BUCKET: None}
 
     feed.write_queue.touch(BUCKET)
 

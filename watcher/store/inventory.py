@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import msgspec
 
@@ -16,10 +16,13 @@ _record = msgspec.json.Decoder(ObjectRecord).decode
 _KEY = ("cluster_id", "uid")
 
 
-def apply(cluster_id: int, changes: Sequence[Change]) -> None:
-    """Apply the changes in order, in the caller's transaction. How they are split into calls makes no difference."""
+def apply(cluster_id: int, changes: Sequence[Change]) -> Mapping[str, DeletionState]:
+    """Apply the changes in order, in the caller's transaction. How they are split into calls makes no difference.
+
+    Return the states that the objects had before, by UID.
+    """
     if not changes:
-        return
+        return {}
     stored = _load(cluster_id, {column(change.uid) for change in changes})
     states, returned = dict(stored), set()
     events: list[bulk.Row] = []
@@ -44,6 +47,7 @@ def apply(cluster_id: int, changes: Sequence[Change]) -> None:
     bulk.insert(Tombstone, [_tombstone(cluster_id, state) for state in ended.values()], replace=_KEY)
     bulk.insert(Event, events)
     namespace_labels.update(cluster_id, (state.record for state in (*ended.values(), *living.values())))
+    return stored
 
 
 def digests(cluster_id: int, kind: GroupKind) -> dict[str, int]:

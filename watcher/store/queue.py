@@ -11,15 +11,18 @@ from collections.abc import Callable, Hashable
 from concurrent.futures import Future
 from typing import Any, NamedTuple, TypeVar
 
-from limbo.records import GroupKind
+from limbo.diagnosis.core.dependencies import ObjectChange
+from limbo.records import GroupKind, ObjectRecord
 from watcher.store.messages import Change, CoverageUpdate, Entry, KindRemoved, ReadRequest, Status
 
 BATCH = 500  # takes tens of milliseconds to write, which is the longest that a watch event waits
 MAX_LISTED = 2_000
 MAX_LIVE = 20_000  # about 15 MB; past this the watches pause, and the API server buffers events for a while
 TOUCH_EVERY = 1.0
+MAX_TOUCHED = 2_000  # objects of one kind; past this, the whole kind counts as changed
 
 T = TypeVar("T")
+Touched = dict[GroupKind, set[ObjectChange] | None]
 
 # Starts from the time, so that stamps differ across restarts. Microseconds are small enough to be exact in JSON.
 new_stamp = itertools.count(time.time_ns() // 1000).__next__
@@ -27,7 +30,7 @@ new_stamp = itertools.count(time.time_ns() // 1000).__next__
 
 class Batch(NamedTuple):
     entries: list[Entry]
-    touched: set[GroupKind]
+    touched: Touched
     stamp: int
 
 
@@ -40,11 +43,12 @@ class WriteQueue:
     def __init__(self, cluster_id: int, fence: int, wake: Callable[[], None]) -> None:
         self.cluster_id, self.fence, self._wake = cluster_id, fence, wake
         self.written = 0  # the last stamp committed
+        self.pruned = 0.0  # when its old revisions were last deleted
         self._lock = threading.Lock()
         self._fast: OrderedDict[Hashable, Entry] = OrderedDict()
         self._slow: OrderedDict[Hashable, Entry] = OrderedDict()
         self._serial = itertools.count()
-        self._touched: set[GroupKind] = set()
+        self._touched: Touched = {}
         self._touches_due = 0.0
         self._waiting = {True: asyncio.Lock(), False: asyncio.Lock()}
 
@@ -59,11 +63,15 @@ class WriteQueue:
                 self._slow[change.uid] = change
         self._wake()
 
-    def touch(self, kind: GroupKind) -> None:
-        """Record that an object of this kind changed in a field that is not stored, such as its status."""
-        if kind not in self._touched:
-            with self._lock:
-                self._touched.add(kind)
+    def touch(self, kind: GroupKind, record: ObjectRecord | None = None) -> None:
+        """Record that this object, or any of its kind, changed in a field that is not stored, such as its status."""
+        with self._lock:
+            first, objects = not self._touched, self._touched.setdefault(kind, set())
+            if record and objects is not None and len(objects) < MAX_TOUCHED:
+                objects.add(ObjectChange.of_status(record))
+            else:
+                self._touched[kind] = None
+        if first:
             self._wake()
 
     def cover(self, cover: CoverageUpdate | KindRemoved, *, after_rows: bool) -> None:
@@ -106,7 +114,7 @@ class WriteQueue:
             entries: list[Entry] = []
             for lane in (self._fast, self._slow):
                 entries += [lane.popitem(last=False)[1] for _ in range(min(len(lane), size - len(entries)))]
-            touched: set[GroupKind] = set()
+            touched: Touched = {}
             if self._touched and time.monotonic() >= self._touches_due:
                 touched, self._touched, self._touches_due = self._touched, touched, time.monotonic() + TOUCH_EVERY
         return Batch(entries, touched, new_stamp()) if entries or touched else None

@@ -135,7 +135,7 @@ class Writer(threading.Thread):
 def _split(batch: Batch, error: Exception) -> list[Batch]:
     """Halve a batch that cannot be stored, so that one bad entry never blocks a whole cluster."""
     if (half := len(batch.entries) // 2) > 0:
-        first = Batch(batch.entries[:half], set(), new_stamp())
+        first = Batch(batch.entries[:half], {}, new_stamp())
         return [first, batch._replace(entries=batch.entries[half:])]
     for entry in batch.entries:
         if isinstance(entry, ReadRequest) and entry.answer.set_running_or_notify_cancel():

@@ -27,7 +27,7 @@ class DigestStore:
         if gone or self._differs(record):
             self._write_queue.change(Change(self._kind, record.uid, record, self._now(), witnessed=True, gone=gone))
         else:
-            self._write_queue.touch(self._kind)
+            self._write_queue.touch(self._kind, record)
 
     def begin_list(self) -> None:
         self._unlisted = set(self._digests)

@@ -1,4 +1,4 @@
-"""Watches for Warning events, which diagnosis quotes. They are not stored, and only change the kind's stamp."""
+"""Watches for Warning events, which diagnosis quotes. They are not stored, and only outdate findings."""
 
 from __future__ import annotations
 
@@ -22,6 +22,6 @@ async def follow_warnings(context: WatchContext, events: APIResource) -> None:
                 context.write_queue.touch(events.group_kind)  # an event may have arrived between two watches
                 async for event in stream:
                     if event.record:
-                        context.write_queue.touch(events.group_kind)
+                        context.write_queue.touch(events.group_kind, event.record)
         failures = 1 if time.monotonic() - began > listwatch.LAST_DELAY else failures + 1
         await asyncio.sleep(listwatch.backoff(failures))

@@ -89,8 +89,10 @@ class Metrics(Collector):
         yield _metric("cluster_fresh", "1 if the cluster is fully listed and still responds.", "cluster", fresh)
         lags: Values = {(cluster.name,): self._age(cluster.heard) for cluster in clusters if cluster.heard}
         yield _metric("watcher_lag_seconds", "Time since the last stored API server response.", "cluster", lags)
-        passes = Pass.objects.filter(cluster__in=self.clusters).values_list("cluster__name", "finished")
-        lags = {(name,): self._age(finished) for name, finished in passes if finished}
+        passes = Pass.objects.filter(cluster__in=self.clusters).values_list("cluster__name", "finished", "backlog")
+        backlogs: Values = self._zeros(()) | {(name,): backlog for name, _, backlog in passes}
+        yield _metric("diagnosis_backlog", "Deletions that wait for a diagnosis, if many do.", "cluster", backlogs)
+        lags = {(name,): self._age(finished) for name, finished, _ in passes if finished}
         yield _metric("diagnosis_lag_seconds", "Time since a diagnosis pass last finished.", "cluster", lags)
         replaced: Values = {(each.name,): each.replaced.timestamp() if each.replaced else 0 for each in clusters}
         yield _metric("cluster_replaced_timestamp_seconds", "When it was last replaced, or 0.", "cluster", replaced)

@@ -188,7 +188,7 @@ def outline(graph: Graph) -> Iterator[str]:
         return (node.name if node.count > 1 else f"{node.kind} `{node.name}`") + where
 
     for link in graph.links:
-        details = [] if link.why is Relation.WAITS_FOR else [link.why.label]
+        details = {Relation.WAITS_FOR: [], Relation.INDIRECT: ["indirectly"]}.get(link.why, [link.why.label])
         details += [f"`{link.finalizer}`"] if link.finalizer else []
         why = f" ({', '.join(details)})" if details else ""
         verb = "wait" if link.source.count > 1 else "waits"

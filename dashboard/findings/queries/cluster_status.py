@@ -40,6 +40,8 @@ class ClusterStatus:
     cluster: Cluster
     full_access: bool  # the viewer's scope covers the whole cluster
     diagnosed: datetime | None = None
+    diagnosing: bool = False
+    backlog: int = 0  # Terminating objects that wait for a diagnosis
     spots: list[BlindSpot] = field(default_factory=list)
 
     @property
@@ -58,8 +60,12 @@ class ClusterStatus:
         if not cluster.fresh or self.diagnosed is None:
             return "syncing"
         if timezone.now() - self.diagnosed > BEHIND_AFTER:
-            return "behind"
+            return "syncing" if self.diagnosing else "behind"
         return "blind" if self.unreadable else "fresh"
+
+    @property
+    def display_state(self) -> str:
+        return "backlog" if self.backlog and self.state == "fresh" else self.state
 
     @property
     def problem(self) -> str:
@@ -73,13 +79,25 @@ class ClusterStatus:
         return PROBLEMS.get(self.state, "")
 
     @property
+    def backlog_notice(self) -> str:
+        """Return a sentence if the cluster's data is current, but not all of it is diagnosed yet."""
+        if not self.backlog or self.problem:
+            return ""
+        return f"{f'{self.backlog:,}' if self.full_access else 'Many'} deletions are waiting for a diagnosis."
+
+    @property
+    def complete(self) -> bool:
+        """True if every stuck object in the cluster has a finding."""
+        return self.display_state == "fresh"
+
+    @property
     def recently_replaced(self) -> bool:
         return self.cluster.replaced_since(timezone.now() - REPLACEMENT_SHOWN_FOR)
 
     @property
     def blind_spots(self) -> list[BlindSpot]:
-        everything = BlindSpot("", "", ALL_RESOURCES, f"The cluster is {self.state}. {self.problem}")
-        return [everything, *self.spots] if self.problem else self.spots
+        reason = f"The cluster is {self.state}. {self.problem}" if self.problem else self.backlog_notice
+        return [BlindSpot("", "", ALL_RESOURCES, reason), *self.spots] if reason else self.spots
 
     def reason(self, coverage: Coverage) -> str:
         return coverage.reason if self.full_access else GENERIC_REASONS.get(coverage.state, "")
@@ -96,8 +114,10 @@ def clusters(user: User) -> QuerySet[Cluster]:
 
 def statuses_of(rows: Iterable[Cluster], scope: Scope) -> list[ClusterStatus]:
     found = {row.pk: ClusterStatus(row, scope.allows(row.name, None)) for row in rows}
-    for pk, finished, running in Pass.objects.filter(cluster__in=found).values_list("pk", "finished", "lease_expires"):
-        found[pk].diagnosed = finished and max(finished, running or finished)
+    for state in Pass.objects.filter(cluster__in=found).only("finished", "lease_expires", "backlog"):
+        status = found[state.pk]
+        status.diagnosed, status.backlog = state.finished, state.backlog
+        status.diagnosing = state.lease_expires is not None and state.lease_expires > timezone.now()
     for gap in Coverage.objects.filter(cluster__in=found, state__in=Coverage.BLIND).defer("served_as").order_by("name"):
         status = found[gap.cluster_id]
         status.spots.append(replace(gap.blind_spot, reason=status.reason(gap)))
@@ -118,4 +138,8 @@ def cluster_statuses(user: User, name: str = "") -> list[ClusterStatus]:
     """Return the status of each watched cluster, worst first. `name` limits the result to that cluster."""
     watched = clusters(user).filter(active=True).defer("stamps").order_by("name")
     rows = [row for row in watched if name in ("", row.name)]
-    return sorted(statuses_of(rows, scope_of(user)), key=lambda status: WORST_FIRST.index(status.state))
+    return sorted(statuses_of(rows, scope_of(user)), key=_worst_first)
+
+
+def _worst_first(status: ClusterStatus) -> tuple[int, bool]:
+    return WORST_FIRST.index(status.state), not status.backlog

@@ -3,13 +3,13 @@
 from collections.abc import Collection, Mapping
 from datetime import datetime
 from itertools import groupby
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
-from django.db.models import Count, Min, QuerySet
+from django.db.models import Count, Min, OuterRef, QuerySet, Subquery
 from django.utils import timezone
 
-from dashboard.findings.models import FLAGGED, Incident, Membership
+from dashboard.findings.models import FLAGGED, Finding, Incident, Membership
 from limbo.diagnosis.core import text
 from limbo.diagnosis.core.causes import LEFTOVERS
 from limbo.diagnosis.core.model import Cause, Diagnosis, State
@@ -57,6 +57,10 @@ def summarize(kinds: Mapping[str, int], cause: Cause, lead: ObjectRef | None, re
     return f"{text.joined(parts)} {verb} {state} because {cause.reason}."
 
 
+def _state(cause: Cause) -> State:
+    return State.LEFTOVER if cause.code in LEFTOVERS else State.STUCK
+
+
 def regroup(cluster_id: int, diagnoses: Mapping[str, Diagnosis | None]) -> list[int]:
     """Update the incidents of these findings, and return the ids of the incidents that changed.
 
@@ -68,10 +72,12 @@ def regroup(cluster_id: int, diagnoses: Mapping[str, Diagnosis | None]) -> list[
     ongoing = Incident.objects.filter(cluster_id=cluster_id, resolved=None)
     ids = dict(ongoing.filter(key__in=causes).values_list("key", "pk")) if causes else {}
     now = timezone.now()
-    for key in sorted(causes.keys() - ids.keys()):
-        code = causes[key].code
-        state = State.LEFTOVER if code in LEFTOVERS else State.STUCK
-        ids[key] = ongoing.create(cluster_id=cluster_id, key=key, code=code, state=state, since=now, critical_at=now).pk
+    new = [
+        Incident(cluster_id=cluster_id, key=key, code=cause.code, state=_state(cause), since=now, critical_at=now)
+        for key, cause in sorted(causes.items())
+        if key not in ids
+    ]
+    ids |= {incident.key: incident.pk for incident in Incident.objects.bulk_create(new)}
     wanted = {(ids[key_of(cause)], pk) for pk, found in flagged.items() for cause in found.causes}
     current = Membership.objects.filter(finding_id__in=diagnoses, current=True).values_list("pk", "incident", "finding")
     left = {pk: incident for pk, incident, finding in current if (incident, finding) not in wanted}
@@ -84,35 +90,36 @@ def regroup(cluster_id: int, diagnoses: Mapping[str, Diagnosis | None]) -> list[
 
 def update(ids: Collection[int]) -> list[int]:
     """Bring these incidents up to date with their members, and return the ids of those that changed."""
+    members = Membership.objects.filter(current=True)
+    outermost = members.filter(incident=OuterRef("pk")).order_by("-depth", "finding__since", "finding_id")
+    rows = list(Incident.objects.filter(pk__in=ids).annotate(new_lead=Subquery(outermost.values("finding_id")[:1])))
+    leads = Finding.objects.only("state", "body").in_bulk({row.new_lead or row.lead_id for row in rows} - {None})
+    totals = member_totals(members.filter(incident__in=ids))
+    if ended := [row.pk for row in rows if not row.new_lead]:
+        totals |= member_totals(Membership.objects.filter(incident__in=ended))
     changed = []
-    for incident in Incident.objects.filter(pk__in=ids):
-        fields = _current_fields(incident)
-        if differing := [name for name, value in fields.items() if getattr(incident, name) != value]:
-            updates = {name: fields[name] for name in differing}
-            Incident.objects.filter(pk=incident.pk).update(changed=timezone.now(), **updates)
-            changed.append(incident.pk)
-    return changed
+    for row in rows:
+        # Retention may have deleted every member.
+        counted = totals.get(row.pk) or MemberTotals({}, [], row.since, row.critical_at)
+        fields = _current_fields(row, leads.get(row.new_lead or row.lead_id), counted, resolved=not row.new_lead)
+        if any(getattr(row, name) != value for name, value in fields.items()):
+            vars(row).update(fields, changed=timezone.now())
+            changed.append(row)
+    bulk.insert(Incident, [bulk.row_of(row) for row in changed], replace=["id"])
+    return [row.pk for row in changed]
 
 
-def _current_fields(incident: Incident) -> dict[str, object]:
-    everyone = Membership.objects.filter(incident=incident)
-    members = everyone.filter(current=True)
-    # `select_related` would make the database sort every member's full diagnosis.
-    outermost = members.filter(depth=members.order_by("-depth").values("depth")[:1])
-    lead = outermost.order_by("finding__since", "finding_id").first()
-    # Retention may have deleted every member.
-    empty = MemberTotals({}, [], incident.since, incident.critical_at)
-    kinds, scopes, since, critical_at = member_totals(members if lead else everyone).get(incident.pk, empty)
+def _current_fields(incident: Incident, lead: Finding | None, totals: MemberTotals, resolved: bool) -> dict[str, Any]:
+    kinds, scopes, since, critical_at = totals
     counts = {"count": sum(kinds.values()), "kinds": kinds, "scopes": scopes}
-    if not lead:
-        last = incident.lead.diagnosis.object if incident.lead else None
-        summary = summarize(kinds, incident.cause, last, resolved=True)
+    if resolved or not lead:
+        summary = summarize(kinds, incident.cause, lead.diagnosis.object if lead else None, resolved=True)
         return counts | {"state": State.RESOLVED, "resolved": timezone.now(), "summary": summary}
-    diagnosis = lead.finding.diagnosis
+    diagnosis = lead.diagnosis
     cause = next(cause for cause in diagnosis.causes if key_of(cause) == incident.key)
     best = next((remedy for remedy in diagnosis.remedies if remedy.cause is cause.code and not remedy.refused), None)
     return counts | {
-        "lead_id": lead.finding_id,
+        "lead_id": lead.pk,
         "summary": summarize(kinds, cause, diagnosis.object),
         "cause_body": msgspec.json.encode(cause).decode(),
         "next_action": best.title if best else "",

@@ -1,65 +1,38 @@
 """Brings one cluster's findings up to date.
 
-New, changed and finished deletions have priority. Background work runs in short time slices between checks for them, in
-this order: findings whose deadline has passed, findings whose dependencies changed, and the search for leftovers.
+Work is done in short time slices, with a check for changes between them. In order of priority, it is: new, changed and
+finished deletions; findings whose deadline has passed; findings whose dependencies have changed; findings whose
+remedies also affect a deletion that has changed; and the search for leftovers.
 Progress is saved only after the work is done, so nothing is lost if the process is killed.
 """
 
 import time
 from collections import deque
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable
 from datetime import datetime, timedelta
 from itertools import islice
 
 from django.db import transaction
-from django.db.models import Exists, F, OuterRef, Q
-from django.db.models.functions import Trim
+from django.db.models import F
 from django.utils import timezone
 
-from dashboard import runtime
 from dashboard.findings.models import Finding, FindingQuerySet, Pass
+from dashboard.findings.reconcile import dependents, engines, lease
+from dashboard.findings.reconcile.changes import Changes
+from dashboard.findings.reconcile.outdated import Outdated
 from dashboard.findings.reconcile.stored_cluster import StoredCluster
 from dashboard.findings.reconcile.writer import FindingWriter
 from dashboard.findings.signals import findings_changed
-from limbo import kinds
-from limbo.diagnosis.core.context import ANY_KIND, CACHED_BY_SERVER
+from limbo.diagnosis.core.context import MAX_POLL
+from limbo.diagnosis.core.dependencies import OTHER_DELETIONS
 from limbo.diagnosis.core.model import State
-from limbo.diagnosis.engine import Engine
-from watcher.models import Cluster, Item
+from watcher.models import Cluster
 
 BATCH = 250
-SLICE = 0.02  # seconds of background work between two checks for new deletions
-LONG_SLICE = 0.25
-LEASE = timedelta(seconds=15)
-SWEEP = timedelta(minutes=5)
+SLICE, LONG_SLICE = 0.02, 0.25  # seconds of work between two checks for new deletions
+SWEEP = MAX_POLL
 HEARTBEAT = timedelta(seconds=30)  # run at least this often, so that pages can detect dead workers
-LEASES_TTL = 2.0  # seconds to cache Kubernetes Leases, which are not watched
-ENGINE_TTL = 60.0  # seconds to keep an unused engine and its cache
-
-
-class LeaseLost(Exception):
-    """The lease expired, and another worker now diagnoses the cluster."""
-
-
-@dataclass
-class CachedEngine:
-    """This process's engine for a cluster, and the stamps that its cache is valid for."""
-
-    engine: Engine
-    stamps: Mapping[str, int]
-    replaced: datetime | None  # Cluster.replaced
-    used: float = field(default_factory=time.monotonic)
-    leases_read: float = field(default_factory=time.monotonic)
-
-
-_engines: dict[int, CachedEngine] = {}
-
-
-def evict_idle_engines() -> None:
-    for cluster_id, cached in list(_engines.items()):
-        if time.monotonic() - cached.used > ENGINE_TTL:
-            _engines.pop(cluster_id, None)
+BACKLOG_FROM = BATCH  # fewer waiting objects than this are diagnosed too soon to be worth reporting
 
 
 def diagnose_all_again() -> None:
@@ -67,30 +40,25 @@ def diagnose_all_again() -> None:
     Pass.objects.update(fence=F("fence") + 1, lease_expires=None, sweep_at=timezone.now())
 
 
-def _changed(before: Mapping[str, int], after: Mapping[str, int]) -> set[str]:
-    changed = {kind for kind, _ in before.items() ^ after.items()}
-    return changed | {ANY_KIND} if changed - {str(kinds.EVENT)} else changed
-
-
-def needed(row: Cluster) -> bool:
+def needed(row: Cluster, state: Pass | None) -> bool:
     """Return True if the cluster has work for the reconciler. This is cheap, and writes nothing.
 
     A cluster that is not fresh is skipped, so it keeps its last findings.
     """
-    if not row.fresh:
-        return False
-    now, state = timezone.now(), Pass.objects.filter(cluster=row).first()
-    if state is None:
-        return True
+    now = timezone.now()
+    if not row.fresh or state is None:
+        return row.fresh
     if state.lease_expires and state.lease_expires > now:
         return False
+    outdated = Outdated.decode(state.dirty)
     return (
         state.stamps != row.stamps
         or not state.finished
         or now >= min(state.sweep_at, state.finished + HEARTBEAT)
         or _search_is_due(state, now)
-        or (bool(state.dirty) and now >= state.rest_until)
-        or _due(row, now + timedelta(seconds=row.clock_offset)).exists()
+        or (outdated.has_findings and now >= state.rest_until)
+        or (bool(outdated.awaited) and now >= (state.awaited_rest_until or now))
+        or (state.due is not None and state.due <= now + timedelta(seconds=row.clock_offset))
     )
 
 
@@ -98,22 +66,14 @@ def _search_is_due(state: Pass, now: datetime) -> bool:
     return state.search_at is not None and now >= max(state.search_at, state.search_rest_until)
 
 
-def _due(row: Cluster, now: datetime) -> FindingQuerySet:
-    return Finding.objects.filter(cluster=row, due__isnull=False, due__lte=now)
-
-
 def run(cluster_id: int) -> bool:
     """Reconcile the cluster. Return False if another worker holds the lease, or takes it during the run."""
-    now = timezone.now()
-    Pass.objects.get_or_create(cluster_id=cluster_id)
-    free = Pass.objects.filter(Q(lease_expires=None) | Q(lease_expires__lte=now), cluster_id=cluster_id)
-    with transaction.atomic():
-        if not free.update(fence=F("fence") + 1, lease_expires=now + LEASE):
-            return False
-        state = Pass.objects.get(cluster_id=cluster_id)
+    if not (state := lease.take(cluster_id)):
+        return False
     try:
-        Reconciler(state).run()
-    except LeaseLost:
+        with lease.renewing(state):
+            Reconciler(state).run()
+    except lease.LeaseLost:
         return False
     except BaseException:
         Pass.objects.filter(cluster_id=cluster_id, fence=state.fence).update(lease_expires=None)
@@ -121,122 +81,93 @@ def run(cluster_id: int) -> bool:
     return True
 
 
+class _NotFresh(Exception):
+    """The cluster became stale during the run."""
+
+
+def _rest(seconds: float) -> datetime:
+    return timezone.now() + timedelta(seconds=seconds)
+
+
 class Reconciler:
     def __init__(self, state: Pass) -> None:
-        self.state = state
-        self.sweeping = timezone.now() >= state.sweep_at
-        # Remove the engine from the cache until the run ends, so that two threads never share it.
-        self.cached = None if self.sweeping else _engines.get(state.cluster_id)
-        _engines.pop(state.cluster_id, None)
-        self.dirty = set(state.dirty)
+        self.state, self.stamps, now = state, state.stamps, timezone.now()
+        self.sweeping = now >= state.sweep_at
+        cached = engines.idle.pop(state.cluster_id, None)
+        self.cached = None if self.sweeping else cached
+        self.urgent = deque[str]()
+        self.diagnosed = set[str]()
+        self.outdated = Outdated.decode(state.dirty)
         self.recheck_at: datetime | None = None
-        self.renewed = time.monotonic()
+        # After an outage, `finished` must wait until every finding is current. Alerts rely on that.
+        self.reports_progress = state.finished is not None and now - state.finished < 4 * HEARTBEAT
+        self.saved = time.monotonic()
 
     def run(self) -> None:
-        if self._catch_up(everything=self.sweeping):
-            self._background()
-        self.state.dirty = sorted(self.dirty)
-        fields = ("stamps", "dirty", "rest_until", "search_at", "search_rest_until", "sweep_at")
-        progress = {name: getattr(self.state, name) for name in fields}
-        self._save_state(lease_expires=None, finished=timezone.now(), **progress)
+        state = self.state
+        try:
+            self._catch_up(everything=self.sweeping)
+            self._drain()
+            if self.sweeping:
+                self._sweep()
+            if timezone.now() >= state.rest_until:
+                self._rediagnose()
+            if self.outdated.awaited and (not state.awaited_rest_until or timezone.now() >= state.awaited_rest_until):
+                self._refresh_effects()
+            if self.sweeping or _search_is_due(state, timezone.now()):
+                self._search()
+        except _NotFresh:
+            state.sweep_at = timezone.now()  # a sweep finds all that is left to do
+        state.stamps = self.stamps
+        state.dirty, state.backlog = self.outdated.encode(), 0
+        state.due = self._scheduled().values_list("due", flat=True).first()
+        if self.recheck_at:
+            local_time = self.recheck_at - timedelta(seconds=self.row.clock_offset)
+            state.search_at = min(local_time, state.search_at or local_time)
+            state.search_rest_until = min(local_time, state.search_rest_until)
+        lease.save(state, lease_expires=None, finished=timezone.now(), **{n: getattr(state, n) for n in Pass.PROGRESS})
         if self.cached:
-            _engines[self.state.cluster_id] = self.cached
+            engines.idle[state.cluster_id] = self.cached
 
-    def _save_state(self, **values: object) -> None:
-        """Save the values. Raise LeaseLost if another worker has taken the lease."""
-        if not Pass.objects.filter(pk=self.state.pk, fence=self.state.fence).update(**values):
-            raise LeaseLost
+    def _catch_up(self, everything: bool = False) -> None:
+        """Read what has changed, and queue the work that it causes."""
+        self.row = row = Cluster.objects.get(pk=self.state.cluster_id)
+        if not row.fresh:
+            raise _NotFresh
+        self.stored, changes = StoredCluster(row, budgeted=True), Changes(row, self.stamps)
+        if self.cached is None or not self.cached.fits(row):
+            self.cached = engines.CachedEngine(row, self.stored)
+        else:
+            # Another process may have run since this one did.
+            unseen = changes if self.cached.stamps == self.stamps else Changes(row, self.cached.stamps)
+            self.cached.advance(row, self.stored, unseen)
+        self.engine, self.stamps = self.cached, row.stamps
+        if new := changes.undiagnosed(everything):
+            # The newest first, so that a backlog hides nothing.
+            self.urgent = deque(dict.fromkeys((*new, *self.urgent)))
+        self.outdated.add(row.pk, changes)
+        if changes.in_inventory:
+            self.state.search_at = timezone.now()
 
-    def _advance(self, forget: Iterable[str] = ()) -> Engine:
-        """Return the engine, after dropping its cached results for the changed kinds and those in `forget`."""
-        stamps, clock = self.row.stamps, time.monotonic()
-        cached, config = self.cached, runtime.config()
-        if cached is None or cached.replaced != self.row.replaced or cached.engine.context.config is not config:
-            cached = self.cached = CachedEngine(Engine(self.stored, config), stamps, self.row.replaced)
-        changed = _changed(cached.stamps, stamps) | set(forget)
-        if clock - cached.leases_read > LEASES_TTL:
-            changed.add(str(kinds.LEASE))
-            cached.leases_read = clock
-        cached.engine.context.advance(self.stored, changed)
-        cached.stamps, cached.used = stamps, clock
-        return cached.engine
-
-    def _catch_up(self, everything: bool = False) -> bool:
-        """Diagnose new, changed and finished deletions. Return False if the cluster is no longer fresh."""
-        self.row = Cluster.objects.get(pk=self.state.cluster_id)
-        if not self.row.fresh:
-            return False
-        self.stored = StoredCluster(self.row)
-        stamps = self.row.stamps
-        self.engine = self._advance()
-        if (changed := _changed(self.state.stamps, stamps)) or everything:
-            urgent = deque(self._outdated_uids(None if everything else {name.partition(".")[0] for name in changed}))
-            while urgent:
-                self._diagnose(urgent)
-                if urgent:
-                    # Update the clock. Otherwise an object that became stuck while queued is diagnosed twice.
-                    self.stored.tick()
-                    self._advance()
-            self.dirty |= changed
-            self.state.stamps = stamps
-            if ANY_KIND in changed:
-                self.state.search_at = timezone.now()
-        return True
-
-    def _outdated_uids(self, names: set[str] | None) -> list[str]:
-        """Return the UIDs of objects whose finding is missing or outdated, including deleted objects."""
-        items = Item.objects.filter(cluster=self.row)
-        findings = Finding.objects.open().filter(cluster=self.row)
-        # Look up by UID only. The `+ 0` stops the query planner from choosing an index that scans many rows.
-        current = Finding.objects.filter(uid=OuterRef("uid"), source=OuterRef("digest"))
-        current = current.alias(cluster_pk=F("cluster_id") + 0).filter(cluster_pk=self.row.pk)
-        deleting = items.filter(deleting=True)
-        if names:
-            # Skip unchanged kinds. Trim() stops the planner from scanning every object of a kind by its index.
-            deleting = deleting.alias(of_kind=Trim("kind")).filter(of_kind__in=names)
-            findings = findings.filter(kind__in=names)
-        new = deleting.exclude(Exists(current.exclude(state=State.RESOLVED)))
-        old = findings.exclude(Exists(items.filter(uid=OuterRef("uid"), digest=OuterRef("source"))))
-        return sorted({*new.values_list("uid", flat=True), *old.values_list("uid", flat=True)})
-
-    def _diagnose(self, queue: deque[str], seconds: float = float("inf")) -> None:
-        batch = list(islice(queue, BATCH if seconds > SLICE else BATCH // 5))
-        writer = FindingWriter(self.row, self.engine, batch)
-        end = time.monotonic() + min(seconds, LEASE.total_seconds() / 3)
-        for uid in batch:
-            writer.diagnose(uid)
-            queue.popleft()
-            if time.monotonic() > end:
-                break
-        self.recheck_at = min(filter(None, (self.recheck_at, writer.recheck_at)), default=None)
-        if not writer.has_changes and time.monotonic() - self.renewed < LEASE.total_seconds() / 3:
-            return
-        with transaction.atomic():
-            self._save_state(lease_expires=timezone.now() + LEASE)
-            findings, incidents = writer.write()
-        self.renewed = time.monotonic()
-        if findings:
-            findings_changed.send_robust(Finding, cluster_id=self.row.pk, findings=findings, incidents=incidents)
-
-    def _drain(self, uids: Iterable[str]) -> float | None:
-        """Diagnose these objects, after any findings whose deadline has passed.
-
-        Return the seconds spent, or None if the cluster became stale first.
-        """
+    def _drain(self, uids: Iterable[str] = (), note_awaited: bool = True) -> float:
+        """Diagnose these objects, after all that have a higher priority. Return the seconds spent."""
         queue, due, spent, check_seconds = deque(uids), deque[str](), 0.0, 0.0
         while True:
-            due = due or self._next_due()
+            due = due or (deque() if self.urgent else self._next_due())
             # Checks and commits cost more when many objects are Terminating, so a long queue gets longer slices.
-            seconds = min(LONG_SLICE, max(SLICE, check_seconds, LONG_SLICE * (len(due) + len(queue)) / (10 * BATCH)))
+            waiting = len(self.urgent) + len(due) + len(queue)
+            seconds = min(LONG_SLICE, max(SLICE, check_seconds, LONG_SLICE * waiting / (2 * BATCH)))
             start = time.monotonic()
-            while (due or queue) and time.monotonic() < start + seconds:
-                self._diagnose(due or queue, seconds)
+            while (first := self.urgent or due or queue) and time.monotonic() < start + seconds:
+                self._diagnose(first, seconds, note_awaited or first is not queue)
             spent += (paused := time.monotonic()) - start
-            if not (due or queue):
+            if not (self.urgent or due or queue):
                 return spent
-            if not self._catch_up():
-                return None
+            self._catch_up()
             check_seconds = time.monotonic() - paused
+
+    def _scheduled(self) -> FindingQuerySet:
+        return Finding.objects.filter(cluster_id=self.state.cluster_id, due__isnull=False).order_by("due")
 
     def _next_due(self) -> deque[str]:
         """Return the UIDs whose deadline has passed.
@@ -244,47 +175,60 @@ class Reconciler:
         Deletions that are about to become stuck come first. Rechecking one that is already stuck is less urgent, and
         can take seconds.
         """
-        rows = list(_due(self.row, self.stored.now).order_by("due").values_list("uid", "state"))
+        rows = list(self._scheduled().filter(due__lte=self.stored.now).values_list("uid", "state"))
         return deque([uid for uid, state in rows if state == State.DELETING] or [uid for uid, _ in rows])
 
-    def _background(self) -> None:
-        state, now = self.state, timezone.now()
-        if not (self._rediagnose() if self.sweeping or now >= state.rest_until else self._drain(()) is not None):
+    def _diagnose(self, queue: deque[str], seconds: float, note_awaited: bool) -> None:
+        batch = list(islice(queue, BATCH if seconds > SLICE else BATCH // 5))
+        self.stored.expect(batch)
+        writer, end = FindingWriter(self.row, self.engine.engine, batch), time.monotonic() + seconds
+        for uid in batch:
+            writer.diagnose(uid)
+            self.diagnosed.add(queue.popleft())
+            self.outdated.uids.discard(uid)
+            if time.monotonic() > end:
+                break
+        self.recheck_at = min(filter(None, (self.recheck_at, writer.recheck_at)), default=None)
+        if note_awaited:
+            self.outdated.awaited |= writer.awaited
+        if not writer.has_changes and time.monotonic() - self.saved < HEARTBEAT.total_seconds() / 3:
             return
-        if self.sweeping or _search_is_due(state, timezone.now()):
-            start, state.search_at = time.monotonic(), None
-            suspects = [record.uid for record in self.stored.possible_leftovers()]
-            searching = time.monotonic() - start
-            if (spent := self._drain(suspects)) is None:
-                state.search_at = now
-                return
-            # Leftovers are not urgent, so the search uses about 5% of the time.
-            state.search_rest_until = timezone.now() + timedelta(seconds=min(30, max(1, 20 * (searching + spent))))
-        if self.recheck_at:
-            local_time = self.recheck_at - timedelta(seconds=self.row.clock_offset)
-            state.search_at = min(local_time, state.search_at or local_time)
-            state.search_rest_until = min(local_time, state.search_rest_until)
-        if self.sweeping:
-            state.sweep_at = timezone.now() + SWEEP
+        if self.state.backlog or len(self.urgent) >= BACKLOG_FROM:
+            self.state.backlog = len(self.urgent)
+        with transaction.atomic():
+            finished = timezone.now() if self.reports_progress else self.state.finished
+            lease.save(self.state, backlog=self.state.backlog, finished=finished, due=self.stored.now)
+            findings, incidents = writer.write()
+        self.saved = time.monotonic()
+        if findings:
+            findings_changed.send_robust(Finding, cluster_id=self.row.pk, findings=findings, incidents=incidents)
 
-    def _rediagnose(self) -> bool:
-        """Diagnose the findings that depend on a changed kind. Return False if the cluster became stale."""
-        dirty, self.dirty = self.dirty, set()
-        # A kind that the API server caches is processed twice: see CACHED_BY_SERVER.
-        again = {name.removeprefix("again:") for name in dirty if name.startswith("again:")}
-        if again:
-            self.engine = self._advance(forget=again)
-        rows, affected = Finding.objects.open().filter(cluster=self.row), dirty | again
-        if not self.sweeping:
-            # Thousands of findings share only a few distinct values of `reads`.
-            reads = rows.values_list("reads", flat=True).distinct() if affected else ()
-            rows = rows.filter(reads__in=[names for names in reads if not affected.isdisjoint(names.split())])
-        uids = list(rows.order_by("since").values_list("uid", flat=True))
-        if (spent := self._drain(uids)) is None:
-            self.dirty |= dirty
-            return False
-        lagging = dirty & CACHED_BY_SERVER if uids else set()
-        self.dirty |= {f"again:{name}" for name in lagging}
-        # Pause to use about 25% of the time, but for 2 s at most, so that findings stay current.
-        self.state.rest_until = timezone.now() + timedelta(seconds=min(2.0, max(3 * spent, 1.0)) if uids else 0)
-        return True
+    def _sweep(self) -> None:
+        """Diagnose every finding again, because no watch reports logs, Leases or a change of mind in a webhook."""
+        rows = Finding.objects.open().filter(cluster=self.row).order_by("since")
+        self._drain([uid for uid in rows.values_list("uid", flat=True) if uid not in self.diagnosed], False)
+        dependents.prune(self.row.pk)
+        self.state.sweep_at = timezone.now() + SWEEP
+
+    def _rediagnose(self) -> None:
+        """Diagnose the findings whose dependencies have changed."""
+        if self.outdated.again:
+            self.engine.forget(self.outdated.again)
+        if found := self.outdated.take_findings(self.row.pk):
+            # Pause to use about 25% of the time, but for 2 s at most, so that findings stay current.
+            self.state.rest_until = _rest(min(2.0, max(3 * self._drain(found), 1.0)))
+
+    def _refresh_effects(self) -> None:
+        """Diagnose the findings whose remedies would also finish a deletion that has changed."""
+        self.engine.forget([OTHER_DELETIONS])
+        spent = self._drain(self.outdated.take_awaiting(self.row), note_awaited=False)
+        # A plan is diagnosed again before it is applied, so this can wait. It uses about 10% of the time.
+        self.state.awaited_rest_until = _rest(min(60.0, max(10 * spent, 1.0)))
+
+    def _search(self) -> None:
+        start, self.state.search_at = time.monotonic(), None
+        suspects = [record.uid for record in self.stored.possible_leftovers()]
+        searching = time.monotonic() - start
+        spent = self._drain(suspects)
+        # Leftovers are not urgent, so the search uses about 2% of the time.
+        self.state.search_rest_until = _rest(min(30, max(1, 50 * (searching + spent))))

@@ -15,7 +15,8 @@ def close_all(cluster_id: int) -> None:
     restart = {"fence": F("fence") + 1, "lease_expires": None, "finished": None, "sweep_at": now}
     Pass.objects.filter(cluster_id=cluster_id).update(**restart)
     ended = {"state": State.RESOLVED, "resolved": now, "changed": now, "replaced": True}
-    Finding.objects.open().filter(cluster_id=cluster_id).update(**ended, due=None, waiting_until=None, reads="")
+    findings = Finding.objects.open().filter(cluster_id=cluster_id)
+    findings.update(**ended, due=None, waiting_until=None, reads="", dependencies=None)
     ongoing = Incident.objects.filter(cluster_id=cluster_id, resolved=None)
     Membership.objects.filter(incident__in=ongoing, current=True).update(current=False)
     ids = list(ongoing.values_list("pk", flat=True))

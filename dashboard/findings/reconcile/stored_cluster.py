@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cached_property
@@ -14,15 +14,17 @@ from django.utils import timezone
 
 from dashboard import runtime
 from limbo import kinds
-from limbo.diagnosis.core.context import COVERAGE
-from limbo.diagnosis.core.reader import ClusterReader, matches_filters
+from limbo.diagnosis.core.dependencies import COVERAGE
+from limbo.diagnosis.core.reader import ClusterReader, FullName, matches_filters
 from limbo.kube.errors import KubeError
-from limbo.records import APIResource, BlindSpot, DeletedObject, GroupKind, ObjectRecord
+from limbo.records import APIResource, BlindSpot, DeletedObject, GroupKind, Json, ObjectRecord
 from limbo.sources.live_reader import LiveReader
 from watcher import models
 from watcher.models import LONG, Coverage, Event, Item, Tombstone, column
+from watcher.store import bulk
 
 MAX_TOMBSTONES = 1000
+READ_AHEAD = 500  # the number of objects whose dependents are read in one query
 
 decode_record = msgspec.json.Decoder(ObjectRecord).decode
 
@@ -57,21 +59,25 @@ def _decoded(rows: QuerySet[Item]) -> list[ObjectRecord]:
 
 
 class StoredCluster(ClusterReader):
-    """Reads the inventory. `overlay` is a record just read from the API server, which replaces the stored one."""
+    """Reads the inventory. `overlay` is a record just read from the API server, which replaces the stored one.
 
-    def __init__(self, row: models.Cluster, overlay: ObjectRecord | None = None) -> None:
-        self._row, self._overlay = row, overlay
-        self.name = row.name
-        self.tick()
+    If `budgeted`, its requests to the API server count against the cluster's budget, and may have to wait.
+    """
+
+    def __init__(self, row: models.Cluster, overlay: ObjectRecord | None = None, budgeted: bool = False) -> None:
+        self._row, self._overlay, self._budgeted = row, overlay, budgeted
+        self.name, self.now = row.name, timezone.now() + timedelta(seconds=row.clock_offset)
         self._fresh = row.fresh  # read once: this copy of the row is never updated, so it would soon look stale
         self._coverage = covered(row)
         self._items = Item.objects.filter(cluster_id=row.pk)
         # Cached: read for every object that a workload blocks.
         self._scalings: dict[str, tuple[datetime, int] | None] = {}
+        self._expected: dict[str, None] = {}  # the UIDs whose dependents will probably be asked for, in order
+        self._dependents: dict[str, list[ObjectRecord]] = {}
 
-    def tick(self) -> None:
-        """Set `now` to the current time by the cluster's clock."""
-        self.now = timezone.now() + timedelta(seconds=self._row.clock_offset)
+    def expect(self, uids: Iterable[str]) -> None:
+        """Say that the dependents of these objects will be asked for. One query for all is much cheaper."""
+        self._expected.update(dict.fromkeys(uids))
 
     def resources(self) -> Mapping[GroupKind, APIResource]:
         return self._coverage.resources
@@ -101,12 +107,55 @@ class StoredCluster(ClusterReader):
         return found
 
     def records(self, kind: GroupKind | None = None, **filters: str | None) -> Sequence[ObjectRecord]:
-        rows = self._items.filter(**self._columns(kind, filters))
-        finalizer = filters.get("finalizer")
-        found = _decoded(rows.filter(finalizers__contains=f" {finalizer} ") if finalizer else rows)
+        key = filters.get("tracking_key")
         if owner := filters.get("owner"):
-            found += _decoded(self._items.filter(more_owners=True, body__contains=owner))
+            found = self._dependents_of(owner)
+        elif key and key.startswith("sdk:") and not self._has_sdk_objects:  # asked for each custom resource
+            found = []
+        elif finalizer := filters.get("finalizer"):
+            found = _decoded(self._items.filter(**self._columns(kind, filters), finalizers__contains=f" {finalizer} "))
+        elif (columns := self._columns(kind, filters)).keys() & {"uid", "name"}:
+            found = self._fetch(**columns)
+        else:
+            found = _decoded(self._items.filter(**columns))
+        if filters:
+            self.expect(record.uid for record in found)
         return [record for record in self._overlaid(found) if matches_filters(record, kind, filters)]
+
+    def _fetch(self, **where: str | Sequence[str]) -> list[ObjectRecord]:
+        """Read a few records, in a tenth of the time that the ORM takes to build the query."""
+        return [decode_record(body) for (body,) in bulk.fetch(Item, ("body",), self._row.pk, **where)]
+
+    def _dependents_of(self, uid: str) -> list[ObjectRecord]:
+        if uid not in self._dependents:
+            ahead = [self._expected.popitem()[0] for _ in range(min(READ_AHEAD, len(self._expected)))]
+            found: dict[str, list[ObjectRecord]] = {owner: [] for owner in (uid, *ahead)}
+            for record in (*self._fetch(owner=list(map(column, found))), *self._with_several_owners):
+                for owner in record.owners:
+                    found.get(owner.uid, []).append(record)
+            self._dependents |= found
+        return self._dependents.pop(uid)
+
+    @cached_property
+    def _with_several_owners(self) -> list[ObjectRecord]:
+        return _decoded(self._items.filter(more_owners=True))
+
+    @cached_property
+    def _has_sdk_objects(self) -> bool:
+        return self._items.filter(mark__startswith="sdk:", mark__gte="sdk").exists()
+
+    def count(self, kind: GroupKind, namespace: str | None = None) -> int:
+        return self._items.filter(**self._columns(kind, {"namespace": namespace})).count()
+
+    def finalizers_on(self, kind: GroupKind) -> Set[str]:
+        rows = self._items.filter(**self._columns(kind, {})).values_list("finalizers", flat=True).distinct()
+        return {name for names in rows for name in names.split()}
+
+    def has_more_deletions_than(self, count: int) -> bool:
+        return self._items.filter(deleting=True)[count:].exists()
+
+    def full_by_name(self, kind: GroupKind, namespace: str | None, fields: str) -> Mapping[FullName, Json] | None:
+        return self.upstream.full_by_name(kind, namespace, fields) if self.upstream else None
 
     def _overlaid(self, found: Iterable[ObjectRecord]) -> Iterable[ObjectRecord]:
         return {record.uid: record for record in (*found, *filter(None, [self._overlay]))}.values()
@@ -176,7 +225,7 @@ class StoredCluster(ClusterReader):
         excluded = {(spot.group, spot.kind) for spot in self.blind_spots() if spot.excluded}
         readable = {kind: resource for kind, resource in self.resources().items() if kind not in excluded}
         try:
-            configured = runtime.clusters().get(self.name)
-            return LiveReader(runtime.client(self.name), readable, bool(configured.remediation)) if configured else None
+            client = runtime.budgeted_client(self.name) if self._budgeted else runtime.client(self.name)
+            return LiveReader(client, readable, bool(runtime.configured(self.name).remediation))
         except KubeError:
             return None

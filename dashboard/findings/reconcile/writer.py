@@ -11,13 +11,13 @@ import msgspec
 from django.utils import timezone
 
 from dashboard.findings.models import FLAGGED, OPEN, Finding
-from dashboard.findings.reconcile import data_loss, forced_removals, incidents
+from dashboard.findings.reconcile import data_loss, dependents, forced_removals, incidents
 from dashboard.findings.reconcile.stored_cluster import decode_record
 from dashboard.findings.signals import forcing_plans
 from limbo import kinds
 from limbo.diagnosis.core import text
 from limbo.diagnosis.core.causes import TRANSIENT_CAUSES
-from limbo.diagnosis.core.context import ANY_KIND, Dependencies
+from limbo.diagnosis.core.dependencies import ANY_KIND, Dependencies
 from limbo.diagnosis.core.model import CATCHING_UP, Diagnosis, State, Unchecked
 from limbo.diagnosis.core.serialize import finding_id
 from limbo.diagnosis.engine import Engine
@@ -44,6 +44,22 @@ def _body_for_history(row: Finding) -> str:
     return row.told if row.told and (not row.cause or timezone.now() - row.changed < CATCHING_UP) else row.body
 
 
+def _awaited(found: Diagnosis) -> set[str]:
+    """Return the incidents and UIDs whose remedies mention this deletion: by counting it, or by what it destroys."""
+    refs = [cause.controller.workload for cause in found.causes if cause.controller]
+    keys = set[str]()
+    if any(remedy.destroys_count for remedy in found.remedies):
+        keys.update(cause.incident for cause in found.causes)
+        refs += [*(cause.culprit for cause in found.causes), *(edge.target for edge in found.chain)]
+    return keys | {ref.uid for ref in refs if ref and ref.uid}
+
+
+def _outline(found: Diagnosis) -> object:
+    """Return the parts that other findings' remedies depend on. A new error message, say, is not one of them."""
+    causes = [(cause.code, cause.at.uid) for cause in found.causes]
+    return found.finalizers, causes, _awaited(found), [(one.destroys_count, one.destroys) for one in found.remedies]
+
+
 class FindingWriter:
     """Reads a batch of objects, diagnoses each one, and saves the results in one transaction."""
 
@@ -56,7 +72,9 @@ class FindingWriter:
         self._rows = {row.uid: row for row in Finding.objects.filter(pk__in=ids, state__in=OPEN)}
         self._changed: dict[str, tuple[Finding, Diagnosis | None]] = {}
         self._touched: dict[tuple[tuple[str, object], ...], list[str]] = {}
+        self._key_sets: dict[int, Collection[str]] = {}
         self.recheck_at: datetime | None = None  # when an object with no finding may get one
+        self.awaited: set[str] = set()  # the incidents and UIDs that the changed findings wait for, or waited for
 
     def diagnose(self, uid: str) -> None:
         row, body = self._rows.get(uid), self._bodies.get(uid)
@@ -96,6 +114,8 @@ class FindingWriter:
 
         Such a cause may still exist, so the finding must keep it.
         """
+        if not dependencies.unreadable:
+            return []
         read = set(row.reads.split())
         # Ignore kinds that the previous diagnosis did not read. They are needed only because the cause changed.
         new = (dependencies.reads & _ON_DEMAND if ANY_KIND in read else dependencies.reads) - read
@@ -117,9 +137,13 @@ class FindingWriter:
         body, now = msgspec.json.encode(found).decode(), timezone.now()
         digest = _digest(body)
         cleared = (old.cleared or self._engine.context.now) if old else found.since
+        keys_digest, keys = dependents.shared_keys(record, dependencies.reads)
+        if not old or old.dependencies != keys_digest:
+            self._key_sets[keys_digest] = keys
         tracking = {
             "source": self._sources[record.uid],
-            "reads": " ".join(sorted(dependencies.reads)),
+            "reads": " ".join(sorted(dependencies.kinds)),
+            "dependencies": keys_digest,
             "unseen": " ".join(sorted(dependencies.unreadable)),
             "due": dependencies.requeue_at,
             "cleared": cleared if found.unhindered else None,
@@ -130,6 +154,8 @@ class FindingWriter:
             return
         if old:
             self._record_forced_removals(old, record)
+        if not old or _outline(old.diagnosis) != _outline(found):
+            self.awaited.update(_awaited(found), _awaited(old.diagnosis) if old else ())
         row = Finding(
             id=finding_id(self._cluster.name, record.uid),
             cluster_id=self._cluster.pk,
@@ -161,11 +187,13 @@ class FindingWriter:
         self._changed[row.pk] = (row, found)
 
     def _resolve(self, row: Finding) -> None:
+        self.awaited |= _awaited(row.diagnosis)
         if row.told:
             row.body, row.told = _body_for_history(row), ""
             kept = msgspec.json.decode(row.body, type=Diagnosis)
             row.cause, row.summary = kept.causes[0].code, column(kept.summary, 4000)
         row.state, row.due, row.waiting_until, row.reads = State.RESOLVED, None, None, ""
+        row.dependencies = None
         row.resolved = row.changed = timezone.now()
         self._changed[row.pk] = (row, None)
 
@@ -220,6 +248,7 @@ class FindingWriter:
 
     def write(self) -> tuple[list[str], list[int]]:
         """Save the changes in the caller's transaction. Return the ids of the changed findings and incidents."""
+        dependents.store(self._cluster.pk, self._key_sets)
         for values, ids in self._touched.items():
             Finding.objects.filter(pk__in=ids).update(**dict(values))
         if not self._changed:

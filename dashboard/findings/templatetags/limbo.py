@@ -34,7 +34,7 @@ _LOOKS = {
         ("warn", "blind", "blind unserved"),
         ("good", "", "resolved running watching fresh low done applied succeeded delivered sent approved"),
         ("info", "", "ready acknowledged control-plane"),
-        ("info", "hourglass", "deleting syncing applying pending queued"),
+        ("info", "hourglass", "deleting syncing backlog applying pending queued"),
         ("violet", "", "leftover"),
         ("plain", "clock", "waiting expired"),
         ("plain", "help", "unknown"),
@@ -169,14 +169,14 @@ register.simple_tag(navigation.menu)
 
 @register.filter
 def outdated(statuses: list[cluster_status.ClusterStatus]) -> list[cluster_status.ClusterStatus]:
-    return [status for status in statuses if status.problem]
+    return [status for status in statuses if status.problem or status.backlog]
 
 
 @register.inclusion_tag("parts/freshness.html", takes_context=True)
 def freshness(context: Any) -> dict[str, Any]:
     statuses = context.get("cluster_statuses") or cluster_status.cluster_statuses(context["request"].user)
     named, rest = statuses[:CLUSTERS_NAMED], statuses[CLUSTERS_NAMED:]
-    return {"named": named, "rest": rest, "degraded": sum(status.state != "fresh" for status in rest)}
+    return {"named": named, "rest": rest, "degraded": sum(not status.complete for status in rest)}
 
 
 @register.inclusion_tag("parts/config_problems.html", takes_context=True)

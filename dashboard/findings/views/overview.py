@@ -38,7 +38,7 @@ def overview(request: HttpRequest, user: User, filters: PageFilters) -> Context:
         "deleting": deleting.order_by("-since")[:RECENT_ROWS],
         "trend": trend(user),
         "cluster_statuses": statuses,
-        "degraded": [status for status in statuses if status.state != "fresh"],
+        "degraded": [status for status in statuses if not status.complete],
         "replaced": [status.cluster for status in statuses if status.recently_replaced],
         "watched_kinds": coverage.filter(state=Coverage.State.WATCHING).values("name").distinct(),
         "scope": scope_of(user),

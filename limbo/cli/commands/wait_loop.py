@@ -18,6 +18,7 @@ from limbo.cli.connection import Connection
 from limbo.cli.options.target import fallback_namespaces
 from limbo.config.schema import Config
 from limbo.diagnosis.core import text
+from limbo.diagnosis.core.context import MAX_POLL
 from limbo.diagnosis.core.model import Diagnosis
 from limbo.diagnosis.engine import Engine
 from limbo.kube.async_client import AsyncClient
@@ -117,8 +118,8 @@ class Waiter:
         dependencies = engine.context.dependencies
         read = {kind for kind in cluster.resources() if str(kind) in dependencies.reads}
         status.relevant_kinds = read - {kinds.LEASE}
-        if dependencies.requeue_at:
-            status.requeue_after = max(MIN_REQUEUE, (dependencies.requeue_at - cluster.now).total_seconds())
+        until_due = dependencies.requeue_at - cluster.now if dependencies.requeue_at else MAX_POLL
+        status.requeue_after = max(MIN_REQUEUE, min(until_due, MAX_POLL).total_seconds())
         return status
 
     async def _until_gone(self, client: AsyncClient) -> None:

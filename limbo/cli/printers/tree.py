@@ -80,7 +80,7 @@ def chain_tree(
                 if depth < MAX_DEPTH:
                     grow(target, depth + 1)
                 elif target in children:
-                    node.add(Text("the chain continues (-o json shows all of it)", "dim"))
+                    node.add(Text("the chain continues (-o json shows more of it)", "dim"))
 
     grow(_name(root), 1)
     for cause in causes:

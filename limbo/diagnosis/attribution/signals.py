@@ -99,8 +99,12 @@ def _is_third_party_finalizer(context: Context, kind: GroupKind, finalizer: str,
         return True
     if _other_operators(context, kind, finalizer) is not None:
         return True
-    in_use = {name for record in context.records(kind) for name in record.finalizers}
-    return any(_is_named_after_kind(context, name, kind) for name in in_use)
+    return _has_own_finalizer(context, kind)
+
+
+@memoized
+def _has_own_finalizer(context: Context, kind: GroupKind) -> bool:
+    return any(_is_named_after_kind(context, name, kind) for name in context.finalizers_on(kind))
 
 
 def is_shared_kind(context: Context, query: AttributionQuery) -> bool:

@@ -1,20 +1,28 @@
-"""Caches cluster reads and records which kinds each result used, so that it is recomputed only when one changes."""
+"""Caches cluster reads and records what each result used, so that it is recomputed only when that changes."""
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from enum import Enum
-from functools import wraps
-from typing import Any, Concatenate, Literal, ParamSpec, TypeVar, cast
+from functools import partial, wraps
+from typing import Concatenate, Literal, ParamSpec, TypeVar, cast
 
 from limbo import kinds
 from limbo.config.schema import Config
 from limbo.config.thresholds import Threshold, threshold_for
+from limbo.diagnosis.core.batching import Batcher
+from limbo.diagnosis.core.cache import Cache
 from limbo.diagnosis.core.catalog import Catalog
+from limbo.diagnosis.core.dependencies import (
+    COVERAGE,
+    OTHER_DELETIONS,
+    Dependencies,
+    finalizers_keys,
+    full_keys,
+    records_keys,
+)
 from limbo.diagnosis.core.model import Unchecked
 from limbo.diagnosis.core.reader import ANY_GROUP, ClusterReader
 from limbo.records import (
@@ -33,18 +41,15 @@ T = TypeVar("T")
 Q = TypeVar("Q")
 P = ParamSpec("P")
 
-ANY_KIND = "*"
-COVERAGE = "?"  # a dependency on which kinds are served and readable
-
-# After this many objects of one kind in one namespace are fetched by name, one list request is cheaper.
-BY_NAME = 3
 # A failed read is retried after this time, because no event announces the end of a temporary error.
 RETRY = timedelta(seconds=15)
 
 # Logs and Normal events are not watched. They are read again after half of the deletion's age, within these limits.
+# The caller must diagnose everything again every MAX_POLL, which saves scheduling each old deletion separately.
 MIN_POLL, MAX_POLL = timedelta(seconds=5), timedelta(minutes=5)
 
 _RBAC = (*kinds.ROLES, *kinds.BINDINGS)
+_RBAC_KEYS = [key for kind in _RBAC for key in records_keys(kind, {})]
 _ADMISSION = (kinds.MUTATING_WEBHOOKS, kinds.VALIDATING_WEBHOOKS, kinds.POLICY, kinds.POLICY_BINDING)
 # The API server caches these kinds, so just after a change it can still decide from the old objects.
 CACHED_BY_SERVER = frozenset(str(kind) for kind in (*_RBAC, *_ADMISSION, kinds.ENDPOINT_SLICE))
@@ -60,26 +65,6 @@ class Missing(Enum):
         return False
 
 
-@dataclass(slots=True)
-class Dependencies:
-    """What a result depends on, which determines when it must be recomputed."""
-
-    reads: set[str] = field(default_factory=set)
-    unreadable: set[str] = field(default_factory=set)  # kinds that it needed but could not read
-    unchecked: set[Unchecked] = field(default_factory=set)
-    requeue_at: datetime | None = None
-
-    def requeue(self, moment: datetime | None) -> None:
-        if moment and (self.requeue_at is None or moment < self.requeue_at):
-            self.requeue_at = moment
-
-    def absorb(self, other: Dependencies) -> None:
-        self.reads |= other.reads
-        self.unreadable |= other.unreadable
-        self.unchecked |= other.unchecked
-        self.requeue(other.requeue_at)
-
-
 class Context:
     """The rules' cached view of one cluster at one moment."""
 
@@ -88,21 +73,13 @@ class Context:
         self.now = cluster.now
         self.catalog = Catalog(config.catalog)
         self.dependencies = Dependencies()
-        self._memo: dict[Hashable, tuple[Any, Dependencies]] = {}
-        self._fetches_by_name: Counter[tuple[GroupKind, str | None]] = Counter()
+        self.cache = Cache(self.now)
+        self._batcher = Batcher(self.cache)
 
     def advance(self, cluster: ClusterReader, changed: Set[str]) -> None:
-        """Move to a later state of the cluster. Drop the cached results that used a changed kind or have expired."""
+        """Move to a later state of the cluster. Drop the results that used a `changed` key, or have expired."""
         self.cluster, self.now, self.dependencies = cluster, cluster.now, Dependencies()
-        self._fetches_by_name.clear()
-        outdated = [
-            key
-            for key, (_, dependencies) in self._memo.items()
-            if not dependencies.reads.isdisjoint(changed)
-            or (dependencies.requeue_at and dependencies.requeue_at <= self.now)
-        ]
-        for key in outdated:  # in place, because most entries stay and their keys are slow to hash
-            del self._memo[key]
+        self.cache.advance(self.now, changed)
 
     @contextmanager
     def tracing(self) -> Iterator[Dependencies]:
@@ -115,11 +92,14 @@ class Context:
 
     def memoize(self, key: Hashable, compute: Callable[[], T]) -> T:
         """Return the cached result, computing it if needed. The caller inherits its dependencies in both cases."""
-        if (known := self._memo.get(key)) is None:
-            with self.tracing() as dependencies:
-                known = self._memo[key] = (compute(), dependencies)
-        self.dependencies.absorb(known[1])
-        return cast(T, known[0])
+        if (entry := self.cache.get(key)) is None:
+            outer, self.dependencies = self.dependencies, Dependencies()  # as `tracing`, which is too slow for this
+            try:
+                entry = self.cache.put(key, compute(), self.dependencies)
+            finally:
+                self.dependencies = outer
+        entry.add_to(self.dependencies)
+        return cast(T, entry.value)
 
     def deadline_passed(self, moment: datetime) -> bool:
         """Return True if the moment has passed. Otherwise, schedule the result to be recomputed at that moment.
@@ -177,9 +157,9 @@ class Context:
 
         return self.memoize(("hidden", namespace), find)
 
-    def _read(self, key: Hashable, of: Iterable[GroupKind | None], fetch: Callable[[], T]) -> T:
+    def _read(self, key: Hashable, keys: Callable[[], Iterable[str]], fetch: Callable[[], T]) -> T:
         def read() -> T:
-            self.dependencies.reads.update(str(kind) if kind else ANY_KIND for kind in of)
+            self.dependencies.reads.update(keys())
             if (found := fetch()) is None:
                 self.dependencies.reads.add(COVERAGE)
                 self.dependencies.requeue(self.now + RETRY)
@@ -187,7 +167,7 @@ class Context:
 
         return self.memoize(key, read)
 
-    def poll(self, key: Hashable, record: ObjectRecord, fetch: Callable[[ClusterReader], T]) -> T | Missing:
+    def poll(self, key: Hashable, record: ObjectRecord, fetch: Callable[[Context], T]) -> T | Missing:
         """Read something about a Terminating object that no watch reports. Objects with the same key share a request.
 
         Return NOT_FOUND for an object that is not Terminating, or whose deletion is still too recent to need this.
@@ -198,19 +178,28 @@ class Context:
 
         def read() -> T:
             self.dependencies.requeue(self.now + MIN_POLL)
-            return fetch(self.cluster)
+            return fetch(self)
 
-        self.dependencies.requeue(self.now + min(max((self.now - begun) / 2, MIN_POLL), MAX_POLL))
+        if (interval := max((self.now - begun) / 2, MIN_POLL)) < MAX_POLL:
+            self.dependencies.requeue(self.now + interval)
         with self.tracing():
             return self.memoize(key, read)
 
     def records(self, kind: GroupKind | None = None, **filters: str | None) -> Sequence[ObjectRecord]:
         """Return the matching records, sorted so that no result depends on the order in which they arrived."""
-        key = ("records", kind, *filters.items())
-        return self._read(key, [kind], lambda: sorted(self.cluster.records(kind, **filters), key=sort_key))
+        return self._read(
+            ("records", kind, *filters.items()),
+            lambda: records_keys(kind, filters),
+            lambda: sorted(self.cluster.records(kind, **filters), key=sort_key),
+        )
 
     def deleting(self) -> Sequence[ObjectRecord]:
-        return self._read("deleting", [None], lambda: sorted(self.cluster.deleting(), key=sort_key))
+        """Return every Terminating object. See OTHER_DELETIONS."""
+        return self._read("deleting", lambda: [OTHER_DELETIONS], lambda: sorted(self.cluster.deleting(), key=sort_key))
+
+    def finalizers_on(self, kind: GroupKind) -> Set[str]:
+        """Return the finalizers that any object of this kind has."""
+        return self._read(("finalizers", kind), lambda: finalizers_keys(kind), lambda: self.cluster.finalizers_on(kind))
 
     def find(self, kind: GroupKind, namespace: str | None, name: str) -> ObjectRecord | None:
         return next(iter(self.records(kind, namespace=namespace, name=name)), None)
@@ -226,36 +215,52 @@ class Context:
             found = self.cluster.deleted(kind, **filters)
             return sorted(found, key=lambda gone: (gone.at, gone.record.uid), reverse=True)
 
-        return self._read(("gone", kind, *filters.items()), [kind], latest_first)
+        return self._read(("gone", kind, *filters.items()), lambda: records_keys(kind, filters), latest_first)
 
     def list_full(self, kind: GroupKind, namespace: str | None = None, **selectors: str) -> Sequence[Json] | None:
         """Return the full objects that match the selectors, or None if they cannot be read."""
-        key = ("details", kind, namespace, *selectors.items())
-        found = self._read(key, [kind], lambda: self.cluster.list_full(kind, namespace, **selectors))
+
+        def fetch() -> Sequence[Json] | None:
+            return self.cluster.list_full(kind, namespace, **selectors)
+
+        return self._read_full(("details", kind, namespace, *selectors.items()), kind, namespace, "", fetch)
+
+    def _read_full(
+        self, key: Hashable, kind: GroupKind, namespace: str | None, name: str, fetch: Callable[[], T | None]
+    ) -> T | None:
+        found = self._read(key, lambda: full_keys(kind, self._scope(kind, namespace), name), fetch)
         if found is None:
             self.dependencies.unreadable.add(str(kind))
         return found
 
+    def _scope(self, kind: GroupKind, namespace: str | None) -> str | None:
+        """As in a request's URL, the namespace is ignored for a cluster-scoped kind."""
+        resource = self.cluster.resources().get(kind)
+        return None if resource and not resource.namespaced else namespace
+
     def get(self, kind: GroupKind, namespace: str | None, name: str) -> Json | Missing:
         """Return one full object."""
 
-        def index(**selectors: str) -> dict[str, Json] | None:
-            found = self.list_full(kind, namespace, **selectors)
-            return None if found is None else {item["metadata"]["name"]: item for item in found}
+        def fetch() -> list[Json] | None:
+            return self._batcher.named(self.cluster, kind, self._scope(kind, namespace), name)
 
-        def fetch() -> Json | Missing:
-            self._fetches_by_name[kind, namespace] += 1
-            items = None
-            # CRDs are always fetched by name, because a list of them includes every schema: tens of megabytes.
-            listed = ("index", kind, namespace)
-            if listed in self._memo or (self._fetches_by_name[kind, namespace] > BY_NAME and kind != kinds.CRD):
-                items = self.memoize(listed, index)
-            if items is None:
-                escaped = name.replace("\\", "\\\\").replace(",", "\\,").replace("=", "\\=")
-                items = index(fields=f"metadata.name={escaped}")
-            return Missing.UNREADABLE if items is None else items.get(name, Missing.NOT_FOUND)
+        found = self._read_full(("named", kind, namespace, name), kind, namespace, name, fetch)
+        return Missing.UNREADABLE if found is None else found[0] if found else Missing.NOT_FOUND
 
-        return self.memoize(("named", kind, namespace, name), fetch)
+    def warning_events(self, namespace: str | None) -> Sequence[Json] | None:
+        """Return the Warning events about the objects in a namespace or, for None, about cluster-scoped objects."""
+        fetch = partial(self._events, namespace, "type!=Normal")
+        return self._read_full(("warnings", namespace), kinds.EVENT, namespace, "", fetch)
+
+    def normal_events(self, namespace: str | None) -> Sequence[Json] | None:
+        """Return the other events. They are not watched, so call this only through `poll`."""
+        return self._events(namespace, "type=Normal", MIN_POLL)
+
+    def _events(self, namespace: str | None, fields: str, max_age: timedelta = timedelta.max) -> Sequence[Json] | None:
+        if namespace:
+            return self._batcher.events(self.cluster, namespace, fields, max_age)
+        # Events about a cluster-scoped object can be in any namespace.
+        return self.cluster.list_full(kinds.EVENT, fields=f"{fields},involvedObject.namespace=")
 
     def get_full(self, record: ObjectRecord) -> Json | Missing:
         """Return the record's full object. One that was recreated under the same name is NOT_FOUND."""
@@ -263,13 +268,25 @@ class Context:
         return Missing.NOT_FOUND if found and found["metadata"].get("uid", record.uid) != record.uid else found
 
     def allowed(self, access: AccessReview) -> bool | None:
-        return self._read(access, _RBAC, lambda: self.cluster.allowed(access))
+        def fetch() -> bool | None:
+            if access != access.cluster_wide and self._batcher.many_like(access, self.now):
+                with self.tracing():  # if this review fails, the narrow one may still work
+                    if self.allowed(access.cluster_wide):
+                        return True
+            return self.cluster.allowed(access)
+
+        return self._read(access, lambda: _RBAC_KEYS, fetch)
 
     def dry_run(self, key: Hashable, record: ObjectRecord, finalizer: str | None) -> DryRun | None:
         """Return the result of a server-side dry run. Writes with the same key share one request."""
-        of = (record.group_kind, kinds.NAMESPACE, kinds.ENDPOINT_SLICE, *_ADMISSION)
+
+        def keys() -> Iterator[str]:
+            yield from full_keys(record.group_kind, record.namespace, record.name)
+            yield from records_keys(kinds.NAMESPACE, {"name": record.namespace})
+            yield from (key for kind in (kinds.ENDPOINT_SLICE, *_ADMISSION) for key in full_keys(kind))
+
         # The list hides None from _read, which would retry. Here None only means that dry runs are not allowed.
-        return self._read(("dry run", key, finalizer), of, lambda: [self.cluster.dry_run(record, finalizer)])[0]
+        return self._read(("dry run", key, finalizer), keys, lambda: [self.cluster.dry_run(record, finalizer)])[0]
 
     def find_controller(self, search: Callable[[Context, Q], T], query: Q) -> T:
         """Run attribution's search in this cluster. A subclass can take the result from another cluster."""

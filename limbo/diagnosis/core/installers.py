@@ -13,7 +13,8 @@ from functools import cache
 from typing import NamedTuple, TypeVar
 
 from limbo.config.errors import UsageError
-from limbo.diagnosis.core.context import ANY_KIND, Context, memoized, sort_key
+from limbo.diagnosis.core.context import Context, memoized, sort_key
+from limbo.diagnosis.core.dependencies import records_keys
 from limbo.diagnosis.core.model import Cause
 from limbo.diagnosis.core.plugins import load_modules
 from limbo.records import DeletedObject, GroupKind, ObjectRecord
@@ -201,7 +202,7 @@ def installed_for(context: Context, kind: GroupKind, namespace: str | None, name
 @memoized
 def tracked_objects(context: Context) -> list[ObjectRecord]:
     """Return every object with a tracking key. A lookup by key misses an object that several tools track."""
-    context.dependencies.reads.add(ANY_KIND)
+    context.dependencies.reads.update(records_keys(None, {}))
     return sorted((record for record in context.cluster.records() if record.tracking_key), key=sort_key)
 
 

@@ -101,6 +101,7 @@ class Relation(StrEnum):
     RECREATED_BY = "refilled by"
     NEEDS = "needs"
     WAITS_FOR = "waits for"
+    INDIRECT = "indirectly waits for"  # stands for the levels of a very deep chain that are not shown
 
     @property
     def label(self) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, Set
 from datetime import datetime
 
 from limbo import kinds
@@ -22,6 +22,8 @@ from limbo.records import (
 # The group of a blind spot that means that any API group may serve kinds which the source does not know.
 ANY_GROUP = "*"
 
+FullName = tuple[str | None, str]  # a namespace and a name
+
 # The filters of `records` and `deleted`, most selective first. Each returns the values that match a record.
 FILTERS: dict[str, Callable[[ObjectRecord], Collection[str | None]]] = {
     "uid": lambda record: (record.uid,),
@@ -39,6 +41,10 @@ def matches_filters(record: ObjectRecord, kind: GroupKind | None, filters: Mappi
         if value is not None and value not in FILTERS[name](record):
             return False
     return kind is None or record.group_kind == kind
+
+
+def full_name(obj: Json) -> FullName:
+    return obj["metadata"].get("namespace") or None, obj["metadata"]["name"]
 
 
 class ClusterReader(ABC):
@@ -76,6 +82,13 @@ class ClusterReader(ABC):
         """Return the objects that match all the given FILTERS, in any order. `owner` is a UID."""
         return self.upstream.records(kind, **filters) if self.upstream else ()
 
+    def count(self, kind: GroupKind, namespace: str | None = None) -> int:
+        return len(self.records(kind, namespace=namespace))
+
+    def finalizers_on(self, kind: GroupKind) -> Set[str]:
+        """Return the finalizers that any object of this kind has."""
+        return {name for record in self.records(kind) for name in record.finalizers}
+
     def deleting(self) -> Sequence[ObjectRecord]:
         """Return every object that has a deletionTimestamp."""
         return [record for record in self.records() if record.deletion_timestamp]
@@ -101,6 +114,11 @@ class ClusterReader(ABC):
     ) -> Sequence[Json] | None:
         """Return the full objects that match both selectors. None if they cannot be read, and always for Secrets."""
         return self.upstream.list_full(kind, namespace, labels=labels, fields=fields) if self.upstream else None
+
+    def full_by_name(self, kind: GroupKind, namespace: str | None, fields: str) -> Mapping[FullName, Json] | None:
+        """As `list_full`, for a list that may be very long and is kept. An override may store it in less memory."""
+        found = self.list_full(kind, namespace, fields=fields)
+        return None if found is None else {full_name(obj): obj for obj in found}
 
     def log(self, container: Container) -> str | None:
         """Return the end of a container's log, with a timestamp before each line. None if it cannot be read."""

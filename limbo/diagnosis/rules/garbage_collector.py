@@ -11,13 +11,13 @@ from limbo.diagnosis.attribution.scoring import attribute
 from limbo.diagnosis.attribution.signals import AttributionQuery
 from limbo.diagnosis.core import text
 from limbo.diagnosis.core.causes import CauseCode
-from limbo.diagnosis.core.context import Context, memoized
+from limbo.diagnosis.core.context import Context
 from limbo.diagnosis.core.kubectl import kind_word, kubectl, on
 from limbo.diagnosis.core.model import Confidence, Edge, Evidence, Relation
 from limbo.diagnosis.core.results import Blocker, RuleResult, WaitsFor, counts_from, new_cause
 from limbo.diagnosis.rules import admission, apiservice, control_plane
 from limbo.diagnosis.rules.registry import finalizer_rule
-from limbo.diagnosis.status.enclosing_deletions import FOREGROUND, ancestors, crd_of, namespace_of
+from limbo.diagnosis.status.enclosing_deletions import FOREGROUND, ancestors, crd_of, may_be_own_ancestor, namespace_of
 from limbo.records import GroupKind, ObjectRecord
 
 ORPHAN = "orphan"
@@ -70,24 +70,15 @@ def orphan_deletion(context: Context, owner: ObjectRecord) -> list[RuleResult]:
     ]
 
 
-@memoized
-def _terminating_by_owner(context: Context) -> dict[str, list[ObjectRecord]]:
-    found = defaultdict(list)
-    for record in context.deleting():
-        for uid in {ref.uid for ref in record.owners}:
-            found[uid].append(record)
-    return found
-
-
 def awaited_dependents(context: Context, owner: ObjectRecord) -> list[ObjectRecord]:
     """Return the Terminating dependents that an operator may be waiting for during a background deletion."""
     requested, background = owner.deletion_requested_at, {FOREGROUND, ORPHAN}.isdisjoint(owner.finalizers)
     if not requested or not background or not context.deadline_passed(counts_from(context, owner)):
         return []
     # Dependents that were created later belong to the cleanup, which may keep creating and deleting them.
-    older = (obj for obj in _terminating_by_owner(context).get(owner.uid, ()) if obj.created <= requested + IN_FLIGHT)
-    found = [record for record in older if owner.namespace in (None, record.namespace)]
-    above = ancestors(context, owner) if found else {}
+    older = (obj for obj in context.records(owner=owner.uid) if obj.created <= requested + IN_FLIGHT)
+    found = [record for record in older if record.deletion_timestamp and owner.namespace in (None, record.namespace)]
+    above = ancestors(context, owner) if found and may_be_own_ancestor(context, owner) else {}
     return [record for record in found if record.uid not in above]
 
 
@@ -119,7 +110,7 @@ def _cycle_members(context: Context, start: ObjectRecord) -> list[ObjectRecord]:
 
 
 def _cycle(context: Context, owner: ObjectRecord) -> Iterator[Blocker]:
-    if not (members := _cycle_members(context, owner)):
+    if not may_be_own_ancestor(context, owner) or not (members := _cycle_members(context, owner)):
         return
     names = text.joined([text.named(member.ref) for member in members], 3)
     reason = f"{names} {'own each other' if len(members) > 1 else 'owns itself'}"

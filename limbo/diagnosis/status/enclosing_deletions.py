@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 
 from limbo import kinds
 from limbo.diagnosis.attribution.candidates import Candidate
 from limbo.diagnosis.core import text
 from limbo.diagnosis.core.context import Context, memoized
+from limbo.diagnosis.core.folding import fold
 from limbo.diagnosis.core.kubectl import on
 from limbo.diagnosis.core.model import Evidence
 from limbo.records import GroupKind, ObjectRecord
@@ -31,14 +33,22 @@ def crd_of(context: Context, kind: GroupKind) -> ObjectRecord | None:
     return context.find(kinds.CRD, None, resource.name) if resource and "." in kind.group else None
 
 
+def _parents(context: Context, record: ObjectRecord) -> Iterator[ObjectRecord]:
+    yield from _owners(context, record)
+    yield from filter(None, (namespace_of(context, record.namespace), crd_of(context, record.group_kind)))
+
+
+def may_be_own_ancestor(context: Context, record: ObjectRecord) -> bool:
+    """Return False if there is no cycle among its ancestors. In a long chain, this is far cheaper than `ancestors`."""
+    return not fold(context, record, lambda one: ("acyclic", one.uid), partial(_parents, context), lambda *_: True)
+
+
 def ancestors(context: Context, start: ObjectRecord) -> dict[str, ObjectRecord]:
     """Return the object and everything whose deletion cascades to it: owners, namespaces and CRDs, recursively."""
     found, queue = {start.uid: start}, [start]
     while queue:
-        record = queue.pop()
-        namespace, crd = namespace_of(context, record.namespace), crd_of(context, record.group_kind)
-        for parent in (*_owners(context, record), namespace, crd):
-            if parent and parent.uid not in found:
+        for parent in _parents(context, queue.pop()):
+            if parent.uid not in found:
                 found[parent.uid] = parent
                 queue.append(parent)
     return found

@@ -15,7 +15,6 @@ from limbo.diagnosis.core.context import Context, memoized
 from limbo.diagnosis.core.facts import LoggedAs, facts_of
 from limbo.diagnosis.core.kubectl import on
 from limbo.diagnosis.core.model import Evidence, EvidenceSource
-from limbo.diagnosis.core.reader import ClusterReader
 from limbo.diagnosis.status.log_lines import LogLine, parse
 from limbo.diagnosis.status.reported_errors import Reports, is_since_deletion
 from limbo.diagnosis.status.workloads import Health, is_ready
@@ -69,8 +68,8 @@ def _has_crashed(pod: Json, container: str, record: ObjectRecord) -> bool:
     return is_since_deletion(record, ended) if ended else bool(status.get("restartCount") and not status.get("ready"))
 
 
-def _read(container: Container, cluster: ClusterReader) -> list[LogLine] | None:
-    log = cluster.log(container)
+def _read(container: Container, context: Context) -> list[LogLine] | None:
+    log = context.cluster.log(container)
     return None if log is None else [parse(line) for line in log.split("\n") if line]
 
 

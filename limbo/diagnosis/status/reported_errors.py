@@ -17,7 +17,6 @@ from limbo.diagnosis.core.context import Context, Missing, memoized
 from limbo.diagnosis.core.grouping import grouped
 from limbo.diagnosis.core.kubectl import events, show
 from limbo.diagnosis.core.model import Evidence, EvidenceSource
-from limbo.diagnosis.core.reader import ClusterReader
 from limbo.diagnosis.status.log_lines import mask_credentials
 from limbo.records import Json, ObjectRecord
 
@@ -67,17 +66,11 @@ def most_specific_first(reports: Iterable[Evidence]) -> list[Evidence]:
 
 @memoized
 def _warnings(context: Context, namespace: str | None) -> dict[str, list[Json]] | None:
-    """Return the Warning events by their object's UID, or by `kind/name` if they give no UID.
-
-    Events about a cluster-scoped object can be in any namespace.
-    """
-    return _events(context, namespace, "type!=Normal")
+    return _by_object(context.warning_events(namespace))
 
 
-def _events(source: Context | ClusterReader, namespace: str | None, selector: str) -> dict[str, list[Json]] | None:
-    found = source.list_full(
-        kinds.EVENT, namespace, fields=selector + ("" if namespace else ",involvedObject.namespace=")
-    )
+def _by_object(found: Iterable[Json] | None) -> dict[str, list[Json]] | None:
+    """Return the events by their object's UID, or by `kind/name` if they give no UID."""
     return None if found is None else grouped((_object_key(event), event) for event in found)
 
 
@@ -270,5 +263,5 @@ def _normal_events(context: Context, record: ObjectRecord, finalizer: str, certa
         return bool(about_deletion) and _could_be_from(event, record, finalizer, certain_only)
 
     namespace = record.namespace
-    by_object = context.poll(("events", namespace), record, lambda cluster: _events(cluster, namespace, "type=Normal"))
+    by_object = context.poll(("events", namespace), record, lambda real: _by_object(real.normal_events(namespace)))
     return _latest_events(record, by_object or {}, "Event", False, wanted)

@@ -41,7 +41,7 @@ class SimulatedContext(Context):
         """Try each object separately, because no real rejection has yet shown which object would be blocked."""
         return super().dry_run(record.uid, record, finalizer)
 
-    def poll(self, key: Hashable, record: ObjectRecord, fetch: Callable[[ClusterReader], Any]) -> Any:
+    def poll(self, key: Hashable, record: ObjectRecord, fetch: Callable[[Context], Any]) -> Any:
         """Only a real deletion can have left log lines and events."""
         real = self.baseline.records(record.group_kind, uid=record.uid)
         return self.baseline.poll(key, real[0], fetch) if real else Missing.NOT_FOUND
