@@ -35,7 +35,7 @@ lint: .venv/.dev ## run ruff, mypy and import-linter
 drill: .venv/.dev ## kill or freeze each component while objects are being deleted
 	$(BIN)/python -m bench.drills $(ARGS)
 
-bench: .venv/.dev ## compare Limbo with kubectl on 50,000 objects
+bench: .venv/.dev ## measure Limbo on 50,000 real objects, and on mock storms and fleets
 	$(BIN)/python -m bench.run $(ARGS)
 
 screenshot: .venv/.dev browser ## retake the pictures in the docs

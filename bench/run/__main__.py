@@ -1,4 +1,4 @@
-"""Measures Limbo on a real control plane, prints one table, and exits with 1 if a target is missed."""
+"""Measures Limbo on a real control plane and on a mock, prints one table, and exits with 1 if a target is missed."""
 
 from __future__ import annotations
 
@@ -8,17 +8,34 @@ import platform
 import sys
 import traceback
 from collections.abc import Callable, Collection, Iterator
+from functools import partial
 
 import psutil
 
 from bench import report
-from bench.run import latency, memory, namespace, overhead, pages, scan, teardown
+from bench.run import latency, memory, namespace, overhead, ownership, pages, scan, sizing, storms, teardown
 from bench.run.testbed import Row, Testbed
 
 OBJECTS = 50_000
 HEADER = ("Measure", "Limbo", "Baseline", "Ratio", "Target", "Verdict")
 # The order matters, because each row adds data to the cluster or the database.
-ROWS = ("teardown", "scan", "memory", "latency", "pages", "namespace", "status", "idle")
+ON_CONTROL_PLANE = ("teardown", "scan", "memory", "latency", "pages", "namespace", "status", "idle")
+# Each of these starts its own mock and its own Limbo.
+ON_MOCK: dict[str, Callable[[Testbed], list[Row]]] = {
+    "backlog": storms.backlog,
+    "updates": storms.updates,
+    "incidents": storms.incidents,
+    "crowd": storms.crowd,
+    "fan": ownership.fan,
+    "chain-scan": ownership.scanned_chain,
+    "chain-up": ownership.served_chain,
+    "overload": storms.overload,
+    "large-sqlite": partial(sizing.large, scaled_out=False),
+    "large-postgres": partial(sizing.large, scaled_out=True),
+    "fleet-sqlite": partial(sizing.fleet, scaled_out=False),
+    "fleet-postgres": partial(sizing.fleet, scaled_out=True),
+}
+ROWS = (*ON_CONTROL_PLANE, *ON_MOCK)
 
 
 def main() -> int:
@@ -28,20 +45,31 @@ def main() -> int:
     options = parser.parse_args()
     names = report.chosen(parser, options.names, ROWS)
     rows: list[Row] = []
-    with Testbed(options.scale) as testbed:
-        report.say("Starting a control plane")
-        testbed.prepare()
-        for row in _measure(testbed, names):
-            rows.append(row)
-            report.say(" | ".join(filter(None, _cells(row))))
-        version = testbed.kube.call("GET", "/version")["gitVersion"]
+    testbed = Testbed(options.scale)
+    for row in _measure(testbed, names):
+        rows.append(row)
+        report.say(" | ".join(filter(None, _cells(row))))
     print(report.table(HEADER, map(_cells, rows)), "", *(f"- {note}" for note in testbed.notes), sep="\n")
     machine = f"{os.cpu_count()} cores ({platform.machine()}), {psutil.virtual_memory().total / 2**30:.0f} GiB"
-    print(f"- Scale {options.scale:g}, on {machine}, Python {platform.python_version()}, Kubernetes {version}.")
+    print(f"- Scale {options.scale:g}, on {machine}, Python {platform.python_version()}.")
     return 0 if all(row.met for row in rows) else 1
 
 
 def _measure(testbed: Testbed, names: Collection[str]) -> Iterator[Row]:
+    if real := [name for name in names if name in ON_CONTROL_PLANE]:
+        with testbed:
+            report.say("Starting a control plane")
+            testbed.prepare()
+            testbed.notes.append(
+                f"The control plane is Kubernetes {testbed.kube.call('GET', '/version')['gitVersion']}."
+            )
+            yield from _measure_on_control_plane(testbed, real)
+    for name in names:
+        if name in ON_MOCK:
+            yield from _measure_row(name, ON_MOCK[name], testbed)
+
+
+def _measure_on_control_plane(testbed: Testbed, names: Collection[str]) -> Iterator[Row]:
     size, baseline = testbed.scaled(OBJECTS, 100), list[float]()
     if "teardown" in names:
         yield from _measure_row("teardown", teardown.measure, testbed)
@@ -80,7 +108,8 @@ def _measure_row(name: str, measure: Callable[[Testbed], list[Row]], testbed: Te
 
 
 def _cells(row: Row) -> list[str]:
-    return [row.what, row.limbo, row.peer, row.ratio, row.target, "met" if row.met else "MISSED"]
+    verdict = "MISSED" if not row.met else "met" if row.target else ""
+    return [row.what, row.limbo, row.peer, row.ratio, row.target, verdict]
 
 
 if __name__ == "__main__":

@@ -51,6 +51,12 @@ def at_most(what: str, mine: float, peer: float, times: float, unit: str, peer_l
     return Row(what, *both, f"{mine / peer:.2f}", f"at most {times:.2g}", mine <= times * peer)
 
 
+def check(condition: object, failure: str) -> None:
+    """Fail the row if Limbo's answer was wrong, so that it cannot meet a target by skipping work."""
+    if not condition:
+        raise AssertionError(failure)
+
+
 def percentile(values: Sequence[float], share: float) -> float:
     """Return a percentile, by the nearest-rank method."""
     return sorted(values)[math.ceil(share * len(values)) - 1]
