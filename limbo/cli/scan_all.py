@@ -119,7 +119,7 @@ def _merged(fleet: Fleet, results: list[Outcome], document: Callable[[Scan], Jso
     merged: Json = {"items": [], "blind_spots": [], "next": None}
     for each in results:
         for key, values in (document(each.scan) if each.scan else {}).items():
-            if isinstance(values, list):
+            if isinstance(values, list | Iterator):
                 merged.setdefault(key, []).extend(values)
     if "risks_unchecked" in merged:
         merged["risks_unchecked"] = sorted(set(merged["risks_unchecked"]))

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import chain
 
 import msgspec
 import yaml
@@ -18,8 +19,9 @@ from limbo.records import BlindSpot, Json
 
 
 def document(cluster: str, diagnoses: Iterable[Diagnosis], spots: Iterable[BlindSpot]) -> Json:
+    """Return a document for `print_document`. Its items are built as they are printed, to save memory."""
     return {
-        "items": [finding_json(cluster, diagnosis) for diagnosis in diagnoses],
+        "items": (finding_json(cluster, diagnosis) for diagnosis in diagnoses),
         "blind_spots": [blind_spot_json(cluster, spot) for spot in spots],
         "next": None,
     }
@@ -27,13 +29,27 @@ def document(cluster: str, diagnoses: Iterable[Diagnosis], spots: Iterable[Blind
 
 def print_document(content: Json, form: Format) -> None:
     """Print the document as ASCII with escapes, which works in any locale and contains no control characters."""
-    content = msgspec.to_builtins(content)  # PyYAML cannot write enums
+    items = content.get("items")
+    first = next(items, None) if isinstance(items, Iterator) else None
+    whole = _text(content | {"items": []} if isinstance(items, Iterator) else content, form)
+    if first is None or items is None:
+        terminal.write(f"{whole}\n")
+        return
+    before, _, after = whole.partition(" []")  # `items` is the first key
+    opening, separator, closing = ("\n", "\n", "") if form == "yaml" else (" [\n    ", ",\n    ", "\n  ]")
+    for number, item in enumerate(chain([first], items)):
+        text = _text([item], form) if form == "yaml" else _text(item, form).replace("\n", "\n    ")
+        terminal.write(f"{separator if number else before + opening}{text}")
+    terminal.write(f"{closing}{after}\n")
+
+
+def _text(value: object, form: Format) -> str:
+    value = msgspec.to_builtins(value)  # PyYAML cannot write enums
     if form == "yaml":
         dumper = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
-        terminal.write(yaml.dump(content, Dumper=dumper, sort_keys=False, width=1_000_000))
-    else:
-        # The json module escapes non-ASCII characters, but it is slow at indenting.
-        terminal.write(msgspec.json.format(json.dumps(content)) + "\n")
+        return yaml.dump(value, Dumper=dumper, sort_keys=False, width=1_000_000).removesuffix("\n")
+    # The json module escapes non-ASCII characters, but it is slow at indenting.
+    return msgspec.json.format(json.dumps(value))
 
 
 def exit_code(diagnoses: Iterable[Diagnosis], spots: Iterable[BlindSpot]) -> Exit:
