@@ -111,6 +111,10 @@ def _scalar(text: str, expected: inspect.Type, secret: bool) -> Any:
         if text.lower() not in _BOOLEANS:
             raise ValueError(f"{shown} is neither true nor false. Use one of those.")
         return _BOOLEANS[text.lower()]
+    if isinstance(expected, inspect.IntType):
+        if not re.fullmatch(r"[0-9]{1,9}", text):
+            raise ValueError(f"{shown} is not a whole number from 0 up. Write only digits, like 10.")
+        return int(text)
     if isinstance(expected, inspect.FloatType):
         if not re.fullmatch(r"[0-9]{0,9}\.?[0-9]{1,9}", text) or not float(text):
             raise ValueError(f"{shown} is not a number above zero. Write it like 5 or 0.5.")

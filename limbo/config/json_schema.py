@@ -52,6 +52,7 @@ def _describe(expected: inspect.Type) -> Json:
         inspect.TimeDeltaType: {"$ref": "#/definitions/duration"},
         inspect.StrType: {"$ref": "#/definitions/text"},
         inspect.BoolType: {"type": "boolean"},
+        inspect.IntType: {"type": "integer", "minimum": 0},
         inspect.FloatType: {"type": "number", "exclusiveMinimum": 0},
     }
     return simple[type(expected)]

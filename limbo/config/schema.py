@@ -10,6 +10,9 @@ from msgspec import Struct, field
 Risk = Literal["low", "medium", "high"]
 Severity = Literal["warning", "critical"]
 
+# The types of receiver that people read. Programs get every alert, and do their own grouping.
+FLOOD_LIMITED = ("apprise", "pagerduty")
+
 INTERNAL_FIELD = "stated"  # set by the loader; not a key in the file
 
 
@@ -72,6 +75,8 @@ class Receiver(Section, frozen=True, kw_only=True):
     secret: str = ""  # the webhook's signing key
     routing_key: str = ""
     headers: dict[str, str] = {}
+    flood_limit: int = 10  # new alerts of each severity in one window; 0 means no limit
+    flood_window: timedelta = timedelta(minutes=10)
 
     def __repr__(self) -> str:
         return f"Receiver({self.name!r})"

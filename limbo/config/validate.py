@@ -9,7 +9,7 @@ from datetime import timedelta
 from limbo.config.convert import Source
 from limbo.config.errors import Key, quote, suggest
 from limbo.config.patterns import matches
-from limbo.config.schema import ClusterConfig, Config, Receiver, Retention, Section, Team
+from limbo.config.schema import FLOOD_LIMITED, ClusterConfig, Config, Receiver, Retention, Section, Team
 from limbo.config.sizes import parse_size
 
 Mistakes = Iterator[tuple[Key, str]]
@@ -34,6 +34,7 @@ def validate(config: Config, source: Source, causes: Collection[str] = ()) -> No
         _empty_lists(config, source),
         _labels(config),
         _routes(config, causes),
+        _flood_limits(config, source),
         _values(config),
     ):
         for key, problem in mistakes:
@@ -137,6 +138,16 @@ def _routes(config: Config, causes: Collection[str]) -> Mistakes:
             if name not in teams and not any(matches((name,), team) for team in teams):
                 fix = suggest(name, teams) if teams else "Define it under teams."
                 yield ("alerts", "routes", n, "teams", m), f"no team is called {quote(name, 'that')}. {fix}"
+
+
+def _flood_limits(config: Config, source: Source) -> Mistakes:
+    for n, receiver in enumerate(config.alerts.receivers):
+        key = ("alerts", "receivers", n)
+        for name in ("flood_limit", "flood_window"):
+            if receiver.type not in FLOOD_LIMITED and (*key, name) in source.lines:
+                yield (*key, name), f"is not for `type: {receiver.type}`, which gets every alert. Remove it."
+        if not timedelta(minutes=1) <= receiver.flood_window <= timedelta(days=1):
+            yield (*key, "flood_window"), "must be 1 minute to 1 day (a bare number is seconds). Write it like 10m."
 
 
 def _values(config: Config) -> Mistakes:
