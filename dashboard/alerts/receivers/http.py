@@ -3,10 +3,16 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, nullcontext, suppress
+from contextvars import ContextVar
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from dashboard.alerts.receivers.outcome import Outcome
+
+if TYPE_CHECKING:
+    import aiohttp
 
 TIMEOUT = 10
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
@@ -16,26 +22,60 @@ _MAX_REJECTION = 4096  # bytes that are read of a rejection's body
 Explain = Callable[[bytes], str]
 
 
+class _Client:
+    """An event loop and a session, for the requests to one receiver."""
+
+    def __init__(self) -> None:
+        # Avoid asyncio.run, which would wait forever for a DNS lookup that hangs.
+        self.loop = asyncio.new_event_loop()
+        self.session: aiohttp.ClientSession | None = None
+
+    async def request(self, url: str, body: bytes, headers: dict[str, str]) -> aiohttp.ClientResponse:
+        import aiohttp
+
+        if self.session:
+            # A server may close a connection between two requests, without notice.
+            with suppress(aiohttp.ServerDisconnectedError, aiohttp.ClientOSError):
+                return await self.session.post(url, data=body, headers=headers, allow_redirects=False)
+        else:
+            use_proxy = urlsplit(url).hostname not in _LOOPBACK
+            self.session = aiohttp.ClientSession(trust_env=use_proxy, cookie_jar=aiohttp.DummyCookieJar())
+        return await self.session.post(url, data=body, headers=headers, allow_redirects=False)
+
+    def close(self) -> None:
+        try:
+            if self.session:
+                self.loop.run_until_complete(self.session.close())
+        finally:
+            self.loop.close()
+
+
+_shared: ContextVar[_Client | None] = ContextVar("client", default=None)
+
+
+@contextmanager
+def one_connection() -> Iterator[None]:
+    """Reuse the connection for this thread's requests, which must all go to one receiver."""
+    with closing(_Client()) as client:
+        token = _shared.set(client)
+        try:
+            yield
+        finally:
+            _shared.reset(token)
+
+
 def post(url: str, body: bytes, headers: dict[str, str], explain: Explain | None = None) -> Outcome:
-    # Avoid asyncio.run, which would wait forever for a DNS lookup that hangs.
-    loop = asyncio.new_event_loop()
-    try:
-        return loop.run_until_complete(_post(url, body, headers, explain))
-    finally:
-        loop.close()
+    shared = _shared.get()
+    with nullcontext(shared) if shared else closing(_Client()) as client:
+        return client.loop.run_until_complete(_post(client, url, body, headers, explain))
 
 
-async def _post(url: str, body: bytes, headers: dict[str, str], explain: Explain | None) -> Outcome:
+async def _post(client: _Client, url: str, body: bytes, headers: dict[str, str], explain: Explain | None) -> Outcome:
     import aiohttp
 
     headers = {"Content-Type": "application/json", "User-Agent": "Limbo", **headers}
-    use_proxy = urlsplit(url).hostname not in _LOOPBACK
     try:
-        async with (
-            asyncio.timeout(TIMEOUT),
-            aiohttp.ClientSession(trust_env=use_proxy) as session,
-            session.post(url, data=body, headers=headers, allow_redirects=False) as response,
-        ):
+        async with asyncio.timeout(TIMEOUT), await client.request(url, body, headers) as response:
             outcome = Outcome.of_status(response.status, response.headers.get("Retry-After", ""))
             if not (outcome.final and explain):
                 return outcome

@@ -26,6 +26,8 @@ _ENTITY = re.compile(r"&(?=#?\w+;)")
 def plain(text: str) -> str:
     """Return the text as one line, without backticks, control characters or text direction marks."""
     line = " ".join(text.replace("`", "").split())
+    if line.isprintable():  # the usual case, and 100 times faster to check
+        return line
     return "".join(char for char in line if not unicodedata.category(char).startswith("C"))
 
 
