@@ -168,8 +168,7 @@ def _silence(
 
 def _record(viewer: Viewer, action: str, about: str, cluster: Cluster, namespaces: list[str], **fields: Any) -> None:
     """Write the audit entry, and mark the cluster's open alerts to be evaluated again."""
-    # The row lock makes this wait for a worker that is evaluating an alert, which would otherwise restore the stamp.
-    Alert.objects.filter(cluster=cluster, ended=None).update(stamp="")
+    Alert.objects.filter(cluster=cluster, ended=None).make_due()
     announce("alerts")
     scope = namespaces[0] if len(namespaces) == 1 else ""
     viewer.actor.record(action, object=about, cluster=cluster.name, scope=scope, namespaces=namespaces, **fields)

@@ -6,7 +6,7 @@ from django.apps import AppConfig
 from dashboard.findings.signals import findings_changed
 
 # Evaluating an alert reads every member of its incident. While an incident keeps changing, leave that to the periodic
-# task.
+# sweep.
 QUIET_SECONDS = 1
 
 _last_change: dict[int, float] = {}
@@ -17,9 +17,9 @@ def _on_findings(cluster_id: int, incidents: Collection[int] = (), **_: object) 
         return
     before, _last_change[cluster_id] = _last_change.get(cluster_id), time.monotonic()
     if before is None or time.monotonic() - before > QUIET_SECONDS:
-        from dashboard.alerts.tasks import sweep
+        from dashboard.alerts.threads import sweep_now
 
-        sweep.delay(cluster_id)
+        sweep_now.set()
 
 
 class AlertsConfig(AppConfig):

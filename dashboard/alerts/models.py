@@ -13,11 +13,29 @@ from django.utils import timezone
 from dashboard.alerts.delivery.message import Message
 from dashboard.findings.models import Incident
 from watcher.models import Cluster
+from watcher.store import bulk
 
 
 def new_token() -> str:
     """Return a random ID. Receivers deduplicate on it, so unlike a row ID it must differ between installations."""
     return secrets.token_hex(16)
+
+
+def row_without_id(instance: models.Model) -> bulk.Row:
+    row = bulk.row_of(instance)
+    del row["id"]
+    return row
+
+
+class AlertQuerySet(models.QuerySet["Alert"]):
+    def make_due(self) -> None:
+        """Have the next sweep evaluate these alerts. Call this in a transaction.
+
+        It waits for a sweep that is evaluating one of them, which would otherwise overwrite `due`. It locks the rows in
+        the same order as the sweep, so that the two cannot deadlock.
+        """
+        locked = self.select_for_update(no_key=True).order_by("id")
+        Alert.objects.filter(id__in=locked.values("id")).update(due=timezone.now())
 
 
 class Alert(models.Model):
@@ -53,11 +71,13 @@ class Alert(models.Model):
     stamp = models.CharField(max_length=16, blank=True)  # a hash of the inputs of the last evaluation
     due = models.DateTimeField(default=timezone.now)  # when to evaluate it again if no input changes
 
+    objects = AlertQuerySet.as_manager()
+
     class Meta:
         constraints = [
             models.UniqueConstraint(fields=["cluster", "key"], condition=models.Q(ended=None), name="alert_once")
         ]
-        indexes = [models.Index(fields=["ended"], name="alert_by_end")]
+        indexes = [models.Index(fields=["ended", "cluster", "due"], name="alert_by_end_and_due")]
 
     @property
     def about_replaced_cluster(self) -> bool:
@@ -70,9 +90,9 @@ class Recipient(models.Model):
 
     alert = models.ForeignKey(Alert, models.CASCADE, related_name="recipients", db_index=False)
     receiver = models.TextField()
-    body = models.TextField()  # the last Message queued for it
+    body = models.TextField()  # the last Message queued for it, or the one that keepalives repeat
     told = models.DateTimeField()
-    refreshed = models.DateTimeField()
+    refreshed = models.DateTimeField()  # Alertmanager needs no keepalive soon after this
     acknowledged = models.BooleanField(default=False)  # whether the acknowledgement was sent to it
 
     class Meta:
@@ -119,9 +139,6 @@ class SilenceQuerySet(models.QuerySet["Silence"]):
     def active(self) -> SilenceQuerySet:
         return self.filter(expires__gt=timezone.now())
 
-    def applying_to(self, alert: Alert) -> list[Silence]:
-        return list(self.active().filter(cluster=alert.cluster_id, key__in=("", alert.key)))
-
 
 class Silence(Suppression):
     cluster = models.ForeignKey(Cluster, models.CASCADE, related_name="silences")
@@ -151,11 +168,12 @@ class Delivery(models.Model):
         SENT = "sent"
         FAILED = "failed"
         DROPPED = "dropped"
+        WITHHELD = "withheld"  # by the flood limit; it is never sent, but a later message may be
 
     HELD = "Held until the silence ends."  # the outcome of one that was silenced after it was queued
 
-    alert = models.ForeignKey(Alert, models.CASCADE, null=True, related_name="deliveries")  # null: digest or test
-    cluster = models.ForeignKey(Cluster, models.CASCADE, null=True, related_name="+")  # null: a test
+    alert = models.ForeignKey(Alert, models.CASCADE, null=True, related_name="deliveries")  # null: not about one
+    cluster = models.ForeignKey(Cluster, models.CASCADE, null=True, related_name="+")  # null: not about one
     receiver = models.TextField()  # its name; the URL is never stored
     event = models.CharField(max_length=12)
     token = models.CharField(max_length=32, default=new_token)  # the idempotency key
@@ -171,6 +189,8 @@ class Delivery(models.Model):
         indexes = [
             models.Index(fields=["state", "due"], name="delivery_by_state"),
             models.Index(fields=["finished"], name="delivery_by_end"),
+            models.Index(fields=["created"], name="delivery_by_start"),
+            models.Index(fields=["alert", "state"], name="delivery_by_alert"),
         ]
 
     @property
@@ -202,6 +222,25 @@ class Outlet(models.Model):
     sent = models.BigIntegerField(default=0)
     retried = models.BigIntegerField(default=0)
     failed = models.BigIntegerField(default=0)
+
+
+class Flood(models.Model):
+    """A receiver whose flood limit holds back alerts, and what its summary has said. The row is deleted at the end."""
+
+    receiver = models.TextField(primary_key=True)
+    token = models.CharField(max_length=32, default=new_token)
+    began = models.DateTimeField(default=timezone.now)
+    severity = models.CharField(max_length=8, blank=True)
+    told = models.DateTimeField(null=True)  # when the summary's last message was queued
+    delivery = models.ForeignKey(Delivery, models.SET_NULL, null=True, related_name="+")  # that message
+    due = models.DateTimeField()  # when the sweep looks at it again
+
+
+class Sweep(models.Model):
+    """The lease of the process that evaluates alerts. There is one row."""
+
+    holder = models.CharField(max_length=32, blank=True)
+    expires = models.DateTimeField()
 
 
 class Tally(models.Model):

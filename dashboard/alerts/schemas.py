@@ -101,7 +101,7 @@ class DeliveryItem(Schema):
     alert: int | None = Field(validation_alias="alert_id")
     receiver: str
     event: str
-    state: str = Field(description="pending, sent, failed or dropped")
+    state: str = Field(description="pending, sent, failed, dropped, or withheld by the flood limit")
     outcome: str
     text: str = Field(description="Empty unless the whole cluster is in your scope")
     created: Timestamp

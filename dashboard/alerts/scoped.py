@@ -18,6 +18,7 @@ from dashboard.accounts.models import Role
 from dashboard.accounts.permissions.scope import scope_of
 from dashboard.accounts.refusals import Refusal
 from dashboard.alerts.delivery import outbox
+from dashboard.alerts.delivery.message import Event
 from dashboard.alerts.models import Acknowledgement, Alert, Delivery, Outlet, Silence, all_covered
 from dashboard.findings.queries import scoped as findings
 from limbo.config.patterns import matches
@@ -228,6 +229,6 @@ class Viewer:
 
     def text_of(self, delivery: Delivery) -> str:
         """Return the message's text if the whole cluster is in scope. Teams may share a receiver, so others get ""."""
-        return (
-            delivery.message.text if delivery.cluster_id is None or delivery.cluster_id in self.whole_clusters else ""
-        )
+        # A flood's summary has no cluster, and counts the alerts of every team that shares the receiver.
+        visible = self.scope.everything or delivery.event == Event.TEST or delivery.cluster_id in self.whole_clusters
+        return delivery.message.text if visible else ""

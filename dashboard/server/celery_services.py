@@ -9,6 +9,7 @@ from celery import beat, signals
 from celery.worker import state
 from django.db import connection
 
+from dashboard.alerts import threads as alert_threads
 from dashboard.celery import app
 from dashboard.common import env
 from dashboard.server import broker
@@ -46,6 +47,7 @@ class Worker(ManagedService):
         self._consuming = True
 
     def run(self) -> None:
+        alert_threads.start()
         self._controller.start()
 
     def stop(self) -> None:

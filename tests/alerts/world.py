@@ -6,9 +6,9 @@ import yaml
 from django.utils import timezone
 
 from dashboard import runtime
-from dashboard.alerts.delivery import sender
+from dashboard.alerts.delivery import keepalive, sender
 from dashboard.alerts.evaluation import lifecycle
-from dashboard.alerts.evaluation.evaluator import review
+from dashboard.alerts.evaluation.evaluator import Sweeper
 from dashboard.alerts.models import Delivery
 from dashboard.findings.models import Finding, Incident, Membership, Pass
 from limbo.diagnosis.core.causes import CauseCode
@@ -54,6 +54,7 @@ class World:
         monkeypatch.setattr(timezone, "datetime", Clock)
         self.cluster = rows.cluster(heard=rows.ago(days=-1000))
         self.diagnosed(rows.ago(days=-1000))
+        self.sweeper = Sweeper()
         self.configure(unsent("ops"))
 
     def configure(self, *receivers, teams=(), **alerts):
@@ -107,10 +108,11 @@ class World:
 
     def wait(self, **length):
         """Advance the clock, and evaluate alerts before and after."""
-        review()
+        self.sweeper.sweep()
         self.skip(**length)
-        review()
+        self.sweeper.sweep()
         lifecycle.release_pagers()
+        keepalive.enqueue()
 
     def live(self, minutes):
         """Advance the clock in steps, and evaluate alerts at each."""
@@ -121,6 +123,13 @@ class World:
         incident = self.stick(*refs, **cause)
         self.wait(seconds=60)
         return incident
+
+    def storm(self, count, prefix="s", namespace="shop", **cause):
+        """Fire one alert for each of several objects."""
+        names = [f"{prefix}{n}" for n in range(count)]
+        incidents = [self.stick(rows.bucket(name, namespace), key=name, **cause) for name in names]
+        self.wait(seconds=60)
+        return incidents
 
     def resolve(self, incident):
         self.cure(incident)

@@ -14,7 +14,7 @@ from dashboard import runtime
 from dashboard.accounts.actor import Actor
 from dashboard.accounts.models import AuditEntry
 from dashboard.accounts.permissions.scope import Scope, scope_of
-from dashboard.alerts.evaluation.evaluator import review
+from dashboard.alerts.evaluation.evaluator import Sweeper
 from dashboard.alerts.models import Delivery
 from dashboard.findings.models import Finding, Incident
 from dashboard.findings.preflight.risks import late_finalizers
@@ -268,7 +268,7 @@ def test_a_selected_claim_that_would_lose_data_alerts_at_once(
     cluster.change(cluster.namespace("shop"), labels={"tier": "production"})
     watched.settle()
 
-    review()
+    Sweeper().sweep()
 
     messages = [delivery.message for delivery in Delivery.objects.all()]
     assert [(one.severity, one.destroys_count) for one in messages] == [("critical", 1)] * alerted

@@ -9,6 +9,7 @@ from msgspec import Struct
 
 WARNING = "warning"
 CRITICAL = "critical"
+FLOOD_CAUSE = "alert-flood"
 
 
 class Event(StrEnum):
@@ -19,6 +20,7 @@ class Event(StrEnum):
     ACKNOWLEDGED = "acknowledged"  # PagerDuty only
     RESOLVED = "resolved"  # all of the receiver's objects were deleted
     CLOSED = "closed"  # the cause ended, but some deletions were not confirmed as finished
+    FLOOD = "flood"  # chat and pagers only: the summary of the alerts that the flood limit holds back
     DIGEST = "digest"
     TEST = "test"
 

@@ -3,28 +3,39 @@
 from __future__ import annotations
 
 from datetime import datetime
+from typing import NamedTuple
 
 import msgspec
-from django.db.models import Case, Exists, OuterRef, QuerySet, When
+from django.db.models import Case, Count, Exists, Min, OuterRef, QuerySet, When
 from django.utils import timezone
 
 from dashboard.alerts.delivery.message import Event, Message
-from dashboard.alerts.models import Alert, Delivery
+from dashboard.alerts.models import Delivery
 
 
-def enqueue(receiver: str, message: Message, *, alert: Alert | None = None, cluster_id: int | None = None) -> Delivery:
-    """Queue a message. Call this in the transaction that records the change, so that both commit or neither does."""
-    return Delivery.objects.create(
-        alert=alert,
-        cluster_id=alert.cluster_id if alert else cluster_id,
-        receiver=receiver,
-        event=message.event,
-        body=msgspec.json.encode(message).decode(),
-    )
+class Queue(NamedTuple):
+    messages: int
+    oldest: datetime
+
+
+def enqueue(receiver: str, message: Message, *, cluster_id: int | None = None) -> Delivery:
+    """Queue a message that belongs to no alert. Call this in the transaction that records the change."""
+    body = msgspec.json.encode(message).decode()
+    return Delivery.objects.create(cluster_id=cluster_id, receiver=receiver, event=message.event, body=body)
 
 
 def pending() -> QuerySet[Delivery]:
     return Delivery.objects.filter(state=Delivery.State.PENDING)
+
+
+def withheld() -> QuerySet[Delivery]:
+    return Delivery.objects.filter(state=Delivery.State.WITHHELD)
+
+
+def queues() -> dict[str, Queue]:
+    """Return the queue of each receiver that has one, without the messages that wait for a silence to end."""
+    rows = pending().exclude(outcome=Delivery.HELD).values_list("receiver").annotate(Count("id"), Min("created"))
+    return {name: Queue(count, oldest) for name, count, oldest in rows}
 
 
 def drop(reason: str, **filters: object) -> None:

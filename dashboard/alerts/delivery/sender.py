@@ -1,7 +1,6 @@
 """Sends the messages in the outbox, with one thread for each receiver that has any.
 
-The Celery task only starts those threads. If it sent the messages itself, a few slow receivers could occupy every
-thread of the embedded worker, and delay other receivers and diagnosis.
+A slow receiver therefore delays no other receiver, and neither evaluation nor diagnosis.
 """
 
 from __future__ import annotations
@@ -10,6 +9,7 @@ import logging
 import random
 import threading
 import time
+from collections import Counter
 from datetime import datetime, timedelta
 
 from django.db import connection, transaction
@@ -18,14 +18,14 @@ from django.utils import timezone
 
 from dashboard import runtime
 from dashboard.alerts import receivers
-from dashboard.alerts.delivery import outbox
-from dashboard.alerts.delivery.message import ENDS, Event
-from dashboard.alerts.evaluation.conditions import condition_of
-from dashboard.alerts.evaluation.digest import silenced_receivers
-from dashboard.alerts.models import Attempt, Delivery, Outlet, Silence, new_token
+from dashboard.alerts.delivery import keepalive, outbox, screening
+from dashboard.alerts.delivery.message import Event
+from dashboard.alerts.models import Attempt, Delivery, Outlet, new_token, row_without_id
+from dashboard.alerts.receivers import alertmanager, http
 from dashboard.alerts.receivers.outcome import Outcome
 from dashboard.findings.broadcast import announce
 from limbo.config.schema import Receiver
+from watcher.store import bulk
 
 log = logging.getLogger(__name__)
 
@@ -36,8 +36,9 @@ MAX_BACKOFF = 60
 GIVE_UP_AFTER = timedelta(days=4)
 # Keep messages for an unknown receiver this long. During a rollout, another process may have it configured.
 UNKNOWN_FOR = timedelta(minutes=10)
-# How often to check whether a held message is still silenced.
-HOLD_FOR = timedelta(seconds=15)
+# A round's messages are read and screened together, and share one HTTP connection. It is short, so that a new silence
+# or test does not wait.
+ROUND, ROUND_SECONDS = 100, 1
 
 
 def dispatch() -> list[threading.Thread]:
@@ -67,6 +68,10 @@ def backoff(failures: int) -> float:
     return min(2.0 ** min(failures - 1, 10), MAX_BACKOFF) * random.uniform(0.75, 1)
 
 
+def _is_routine(attempt: Attempt) -> bool:
+    return attempt.accepted and attempt.delivery.event == Event.KEEPALIVE and not attempt.delivery.tries
+
+
 class Sender:
     """Sends to one receiver. A lease ensures that only one sender does so, across all processes."""
 
@@ -93,94 +98,98 @@ class Sender:
 
     def _send_ready(self) -> float:
         """Send until nothing is ready or the receiver fails. Return the seconds to wait before trying it again."""
-        pace = 0.0
-        while delivery := outbox.ready(timezone.now()).filter(receiver=self.receiver.name).first():
+        interval = receivers.SEND_INTERVAL.get(self.receiver.type, 0)
+        pace, size = 0.0, 1 if interval else ROUND
+        while ready := list(outbox.ready(timezone.now()).filter(receiver=self.receiver.name)[:size]):
             time.sleep(pace)
-            pace = 0
-            if not self.lease.update(busy_until=timezone.now() + LEASE):
+            if not self._renew():
                 break
-            if self._ends_unsent_alert(delivery):
-                outbox.drop("The receiver never got the alert that this message ends.", id=delivery.id)
-            elif self._is_silenced(delivery):
-                self._hold(delivery)
-                continue
-            elif pause := self._attempt(delivery):
+            deliveries = screening.sendable(self.receiver, ready)
+            if deliveries and (pause := self._send_round(deliveries)):
                 return pause
-            pace = receivers.SEND_INTERVAL.get(self.receiver.type, 0)
+            pace = interval if deliveries else 0
         return 0
 
-    def _ends_unsent_alert(self, delivery: Delivery) -> bool:
-        """Return True if this message ends an alert whose other messages were all dropped.
+    def _renew(self) -> bool:
+        return bool(self.lease.update(busy_until=timezone.now() + LEASE))
 
-        Pagers get it anyway. They ignore an unknown alert, and an attempt that seemed to fail may have reached them.
-        """
-        if delivery.event not in ENDS or self.receiver.type in receivers.PAGERS:
-            return False
-        messages = Delivery.objects.filter(alert=delivery.alert_id, receiver=delivery.receiver)
-        return not messages.filter(state__in=(Delivery.State.SENT, Delivery.State.FAILED)).exists()
-
-    def _is_silenced(self, delivery: Delivery) -> bool:
-        """Return True if silences now cover everything that was routed to this receiver."""
-        if delivery.event == Event.DIGEST and delivery.cluster:
-            return delivery.receiver in silenced_receivers(delivery.cluster)
-        # A held escalation would block Alertmanager's keepalives, and it would then report a false recovery.
-        repeats = () if self.receiver.type == "alertmanager" else (Event.ESCALATED, Event.REMINDER)
-        if not delivery.alert or delivery.event not in (Event.FIRING, *repeats):
-            return False
-        silences = Silence.objects.applying_to(delivery.alert)
-        if not silences or not (condition := condition_of(delivery.alert, timezone.now())):
-            return False
-        return delivery.receiver in condition.receivers([]).keys() - condition.receivers(silences).keys()
-
-    def _hold(self, delivery: Delivery) -> None:
-        """Keep a silenced message until the silence ends, unless it would be of no use by then."""
-        if delivery.event == Event.REMINDER or (delivery.alert and delivery.alert.ended):
-            outbox.drop("It was silenced before it could be sent.", id=delivery.id)
-        else:
-            outbox.pending().filter(id=delivery.id).update(due=timezone.now() + HOLD_FOR, outcome=Delivery.HELD)
-        if not delivery.held:
-            announce("alerts")
-
-    def _attempt(self, delivery: Delivery) -> float:
-        attempt = Attempt.objects.create(delivery=delivery, at=timezone.now())
-        # Release the database connection, because a response can take many seconds and the pool is small.
+    def _send_round(self, deliveries: list[Delivery]) -> float:
+        """Send until one is not accepted or the time is up, and store the results. Return the seconds to wait."""
+        attempts = [Attempt.objects.create(delivery=deliveries[0], at=timezone.now())]
+        # Release the database connection, so that receivers that hang do not use up PostgreSQL's.
         connection.close()
-        began = time.monotonic()
-        outcome = receivers.send(self.receiver, delivery.message, delivery.token)
-        attempt.seconds, attempt.accepted, attempt.outcome = time.monotonic() - began, outcome.accepted, outcome.text
+        stop_at = time.monotonic() + ROUND_SECONDS
+        with http.one_connection():
+            outcome = self._attempt(attempts[0])
+            for delivery in deliveries[1:]:
+                if not outcome.accepted or time.monotonic() > stop_at:
+                    break
+                # Before the next message is sent, so that a crash repeats at most one.
+                self._record_accepted(attempts[-1].delivery, outcome)
+                attempts.append(Attempt(delivery=delivery, at=timezone.now()))
+                outcome = self._attempt(attempts[-1])
+        last, totals = attempts[-1].delivery, Counter(sent=sum(attempt.accepted for attempt in attempts))
         with transaction.atomic():
-            attempt.save()
-            state = self._record(delivery, outcome)
-            failures = self._count(outcome, state)
+            attempts[0].save()
+            bulk.insert(Attempt, [row_without_id(attempt) for attempt in attempts[1:]])
+            if outcome.accepted:
+                self._record_accepted(last, outcome)
+            else:
+                totals["failed" if self._record_failure(last, outcome) else "retried"] = 1
+            # Keepalives are sent every minute, and would fill the delivery history.
+            Delivery.objects.filter(id__in=[each.delivery_id for each in attempts if _is_routine(each)]).delete()
+            failures = self._count(outcome, totals)
         announce("alerts")
         if outcome.accepted:
             return 0
-        if failures == 1 or state == Delivery.State.FAILED:
-            what = "Gave up on" if state == Delivery.State.FAILED else "Will retry"
-            log.warning("%s delivery %d to %s: %s", what, delivery.id, self.receiver.name, outcome.text)
+        if failures == 1 or totals["failed"]:
+            what = "Gave up on" if totals["failed"] else "Will retry"
+            log.warning("%s delivery %d to %s: %s", what, last.id, self.receiver.name, outcome.text)
         return 0 if outcome.final else max(outcome.wait, backoff(failures))
 
-    def _record(self, delivery: Delivery, outcome: Outcome) -> Delivery.State:
-        now, tries = timezone.now(), delivery.tries + 1
-        if outcome.accepted:
-            state = Delivery.State.SENT
-        elif outcome.final or delivery.event == Event.TEST or now - delivery.created > GIVE_UP_AFTER:
-            state = Delivery.State.FAILED
-        else:
-            state = Delivery.State.PENDING
-        row = outbox.pending().filter(id=delivery.id)
-        if outcome.accepted and delivery.event == Event.KEEPALIVE and tries == 1:
-            # Keepalives are sent every minute for each alert, and would fill the delivery history.
-            row.delete()
-        else:
-            due = now + timedelta(seconds=max(outcome.wait, backoff(tries)))
-            finished = None if state == Delivery.State.PENDING else now
-            row.update(state=state, tries=tries, outcome=outcome.text, due=due, finished=finished)
-        return state
+    def _attempt(self, attempt: Attempt) -> Outcome:
+        began = time.monotonic()
+        outcome = self._send(attempt.delivery)
+        attempt.seconds, attempt.accepted, attempt.outcome = time.monotonic() - began, outcome.accepted, outcome.text
+        return outcome
 
-    def _count(self, outcome: Outcome, state: Delivery.State) -> int:
-        total = {Delivery.State.SENT: "sent", Delivery.State.FAILED: "failed"}.get(state, "retried")
+    def _send(self, delivery: Delivery) -> Outcome:
+        if delivery.event != Event.KEEPALIVE or delivery.alert_id:
+            return receivers.send(self.receiver, delivery.message, delivery.token)
+        result = Outcome("No alert is left to repeat.", accepted=True)
+        for messages in keepalive.messages(self.receiver.name):
+            if not self._renew():
+                return Outcome.retry("Another process has taken over this receiver.")
+            connection.close()
+            outcome = receivers.guarded(alertmanager.send_all, self.receiver, messages)
+            if not (outcome.accepted or outcome.final):
+                return outcome
+            # One alert that is always rejected must not make the later ones expire.
+            result = result if result.final else outcome
+        return result
+
+    def _record_accepted(self, delivery: Delivery, outcome: Outcome) -> None:
+        Delivery.objects.filter(id=delivery.id).update(
+            state=Delivery.State.SENT, tries=delivery.tries + 1, outcome=outcome.text, finished=timezone.now()
+        )
+
+    def _record_failure(self, delivery: Delivery, outcome: Outcome) -> bool:
+        """Return True if the delivery is given up."""
+        now, tries = timezone.now(), delivery.tries + 1
+        final = outcome.final or delivery.event == Event.TEST or now - delivery.created > GIVE_UP_AFTER
+        outbox.pending().filter(id=delivery.id).update(
+            state=Delivery.State.FAILED if final else Delivery.State.PENDING,
+            tries=tries,
+            outcome=outcome.text,
+            due=now + timedelta(seconds=max(outcome.wait, backoff(tries))),
+            finished=now if final else None,
+        )
+        return final
+
+    def _count(self, last: Outcome, totals: Counter[str]) -> int:
+        """Add a round to the receiver's totals, and return how many attempts in a row have failed."""
         outlet = Outlet.objects.filter(receiver=self.receiver.name)
-        failures = 0 if outcome.accepted else F("failures") + 1
-        outlet.update(failures=failures, outcome=outcome.text, tried=timezone.now(), **{total: F(total) + 1})
+        failures = 0 if last.accepted else 1 if totals["sent"] else F("failures") + 1
+        added = {name: F(name) + count for name, count in totals.items()}
+        outlet.update(failures=failures, outcome=last.text, tried=timezone.now(), **added)
         return outlet.get().failures

@@ -8,22 +8,21 @@ from datetime import datetime, timedelta
 from functools import cached_property
 from typing import Any
 
-from django.db.models import QuerySet
-
 from dashboard import runtime
 from dashboard.accounts.permissions.scope import Scope, teams_for
 from dashboard.alerts.delivery import text
 from dashboard.alerts.delivery.message import ENDS, Event, Message
 from dashboard.alerts.delivery.routes import RouteMatch, match_receivers
 from dashboard.alerts.evaluation import coverage
-from dashboard.alerts.evaluation.members import WHOLE_CLUSTER, Member, members_of, past_members, unsilenced
-from dashboard.alerts.models import Alert, Delivery, Silence
-from dashboard.findings.models import Finding, Incident, Membership
+from dashboard.alerts.evaluation.batch import Batch
+from dashboard.alerts.evaluation.members import WHOLE_CLUSTER, Member, unsilenced
+from dashboard.alerts.models import Alert, Silence
+from dashboard.findings.models import Incident
 from dashboard.findings.presenters.losses import LossList
 from dashboard.findings.redaction import is_hidden, redact_cause
 from limbo.config.durations import say_duration
 from limbo.diagnosis.core.causes import TRANSIENT_CAUSES
-from limbo.diagnosis.core.model import CATCHING_UP, Cause, State
+from limbo.diagnosis.core.model import Cause, Diagnosis, State
 from watcher.models import Coverage
 
 STALE_CRITICAL_AFTER = timedelta(minutes=30)
@@ -32,11 +31,12 @@ LOSSES_NAMED = 2  # PagerDuty cuts a summary at 1,024 characters, and the advice
 
 
 class AlertCondition(ABC):
-    def __init__(self, alert: Alert, now: datetime) -> None:
-        self.alert, self.cluster, self.now = alert, alert.cluster, now
+    def __init__(self, alert: Alert, batch: Batch) -> None:
+        self.alert, self.batch, self.cluster, self.now = alert, batch, batch.cluster, batch.now
         self.config = runtime.config().alerts
+        self.code = alert.type
         self.routed_as: Cause | str = alert.type
-        self.up_to_date = coverage.is_current(self.cluster, coverage.last_diagnosed(self.cluster))
+        self.up_to_date = batch.up_to_date
 
     @abstractmethod
     def present(self) -> bool: ...
@@ -94,9 +94,9 @@ class AlertCondition(ABC):
 
 
 class IncidentCondition(AlertCondition):
-    def __init__(self, alert: Alert, now: datetime, incident: Incident) -> None:
-        super().__init__(alert, now)
-        self.incident, self.routed_as = incident, incident.cause
+    def __init__(self, alert: Alert, batch: Batch, incident: Incident) -> None:
+        super().__init__(alert, batch)
+        self.incident, self.code, self.routed_as = incident, incident.code, incident.cause
         # Findings' timestamps come from the API server's clock.
         self.offset = timedelta(seconds=self.cluster.clock_offset)
 
@@ -114,34 +114,25 @@ class IncidentCondition(AlertCondition):
 
     def _already_alerted(self) -> bool:
         """Return True if every member is in an alert that has fired and is about to end."""
-        ending = self.cluster.incidents.filter(alerts__state=Alert.State.FIRING, resolved__gt=self.now - CATCHING_UP)
-        alerted = Finding.objects.filter(memberships__incident__in=ending)
-        return not self.incident.members.filter(current=True).exclude(finding__in=alerted).exists()
+        ending = self.batch.in_ending_alerts
+        return bool(ending) and all(member.id in ending for member in self.members)
 
     def critical_at(self) -> datetime:
         return self.incident.critical_at - self.offset
 
     def outcome_pending(self) -> bool:
-        remaining = self._all_memberships().filter(finding__state__in=(State.DELETING, State.STUCK))
-        return remaining.exclude(finding__in=self._firing_memberships().values("finding")).exists()
+        remaining = (member for member in self.members if member.state in (State.DELETING, State.STUCK))
+        return any(member.id not in self.batch.in_firing_alerts for member in remaining)
 
     def covered_by_other_alerts(self, members: list[Member], receiver: str) -> bool:
-        sent = Delivery.objects.filter(receiver=receiver, state=Delivery.State.SENT, alert__ended=None)
-        covered = self._firing_memberships().filter(incident__in=sent.values("alert__incident"))
-        return not members or {member.id for member in members} <= set(covered.values_list("finding", flat=True))
-
-    def _firing_memberships(self) -> QuerySet[Membership]:
-        firing = Alert.objects.filter(cluster=self.cluster, ended=None, state=Alert.State.FIRING)
-        return Membership.objects.filter(incident__in=firing.values("incident"), current=True)
-
-    def _all_memberships(self) -> QuerySet[Membership]:
-        """Return the memberships of every incident that this alert has covered."""
-        span = (self.alert.first_incident or self.incident.id, self.incident.id)
-        return Membership.objects.filter(incident__in=self.cluster.incidents.filter(key=self.alert.key, id__range=span))
+        return all(member.id in self.batch.sent_to(receiver) for member in members)
 
     @cached_property
     def members(self) -> list[Member]:
-        return past_members(self._all_memberships()) if self.incident.resolved else members_of(self.incident)
+        return self.batch.members(self.alert)
+
+    def _first_diagnosis(self, members: list[Member]) -> Diagnosis | None:
+        return self.batch.diagnosis(members[0].id) if members else None
 
     def _since(self, members: list[Member]) -> datetime:
         return min((member.since for member in members if member.since), default=self.incident.since) - self.offset
@@ -150,24 +141,20 @@ class IncidentCondition(AlertCondition):
         """Return the cause as the scope may see it. The incident's own may describe another team's object."""
         cause, cluster = self.incident.cause, self.cluster.name
         if not scope.allows(cluster, cause.at.scope):
-            visible = [member.id for member in members if scope.allows(cluster, member.scope)]
-            for finding in Finding.objects.filter(pk__in=visible[:1]):
-                cause = next((own for own in finding.diagnosis.causes if own.incident == cause.incident), cause)
+            found = self._first_diagnosis([member for member in members if scope.allows(cluster, member.scope)])
+            causes = found.causes if found else ()
+            cause = next((own for own in causes if own.incident == cause.incident), cause)
         return redact_cause(cause, cluster, scope)
 
     def _losses(self, members: list[Member], scope: Scope) -> LossList:
         """Return what a fix of the cause destroys. That is the whole incident's, so one member's remedies show it."""
-        found = Finding.objects.filter(pk__in=[member.id for member in members[:1]])
-        remedies = [one for row in found for one in row.diagnosis.remedies if one.cause == self.incident.code]
+        found = self._first_diagnosis(members)
+        remedies = [one for one in found.remedies if one.cause == self.incident.code] if found else []
         worst = sorted(remedies, key=lambda remedy: remedy.destroys_count)[-1:]
         routed = {"", *(member.scope for member in members)}
         return LossList.of(
             worst, lambda ref: (ref.scope or "") in routed and scope.allows(self.cluster.name, ref.scope)
         )
-
-    def _forced(self, members: list[Member]) -> int:
-        forced = self._all_memberships().filter(finding__forced__gt="").values_list("finding", flat=True)
-        return len({member.id for member in members}.intersection(forced))
 
     def summary(self, event: Event, members: list[Member], scope: Scope) -> str:
         cause = self._cause(members, scope)
@@ -176,7 +163,7 @@ class IncidentCondition(AlertCondition):
             members = [members[0]._replace(namespace="", name="(hidden)")]
         if event in ENDS:
             age = (self.alert.cleared or self.now) - self._since(members)
-            return text.ended(members, age, cause.reason, self._forced(members))
+            return text.ended(members, age, cause.reason, sum(bool(member.forced) for member in members))
         stuck = text.stuck(members, self.now - self._since(members), cause.reason)
         # Without the culprit's name the reason says little, so add what the team's own object shows.
         generic = cause.culprit and is_hidden(cause.culprit) and not is_hidden(cause.at)
@@ -284,10 +271,10 @@ class BlindSpotCondition(AlertCondition):
         return {"since": self.spots[0].since, "advice": advice, "details": details}
 
 
-def condition_of(alert: Alert, now: datetime) -> AlertCondition | None:
+def condition_of(alert: Alert, batch: Batch) -> AlertCondition | None:
     """Return the alert's condition, or None if its incident has been pruned."""
     if alert.type == Alert.Type.STALE:
-        return StaleCluster(alert, now)
+        return StaleCluster(alert, batch)
     if alert.type == Alert.Type.BLIND:
-        return BlindSpotCondition(alert, now)
-    return IncidentCondition(alert, now, alert.incident) if alert.incident else None
+        return BlindSpotCondition(alert, batch)
+    return IncidentCondition(alert, batch, alert.incident) if alert.incident else None

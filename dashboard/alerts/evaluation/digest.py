@@ -14,7 +14,7 @@ from dashboard.alerts.delivery import outbox, text
 from dashboard.alerts.delivery.message import WARNING, Event, Message
 from dashboard.alerts.delivery.routes import RouteMatch, match_receivers
 from dashboard.alerts.evaluation import coverage
-from dashboard.alerts.evaluation.members import members_of, unsilenced
+from dashboard.alerts.evaluation.members import current_members, unsilenced
 from dashboard.alerts.models import Digest, Silence, new_token
 from dashboard.alerts.receivers import PAGERS
 from dashboard.findings.models import Incident
@@ -58,9 +58,11 @@ def _leftovers_by_receiver(
 ) -> dict[str, list[tuple[Incident, RouteMatch]]]:
     silences = [] if ignore_silences else list(Silence.objects.active().filter(cluster=cluster))
     parts = defaultdict(list)
-    for incident in cluster.incidents.filter(state=State.LEFTOVER).order_by("-count", "since"):
+    incidents = list(cluster.incidents.filter(state=State.LEFTOVER).order_by("-count", "since"))
+    members_of = current_members([incident.id for incident in incidents])
+    for incident in incidents:
         own = [silence for silence in silences if silence.applies_to(cluster.id, incident.key)]
-        members = unsilenced(members_of(incident), own)
+        members = unsilenced(members_of[incident.id], own)
         for name, match in match_receivers(cluster, members, WARNING, incident.cause).items():
             parts[name].append((incident, match))
     return parts

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from datetime import datetime
 from typing import NamedTuple
 
 import msgspec
-from django.db.models import Exists, OuterRef, QuerySet
+from django.db.models import Exists, OuterRef
 
 from dashboard.alerts.models import Silence, all_covered
-from dashboard.findings.models import OPEN, Finding, Incident, Membership
+from dashboard.findings.models import OPEN, Finding, Membership
 from limbo.diagnosis.core.model import Cause, State
 from watcher.models import Item, Tombstone
 
@@ -29,6 +30,7 @@ class Member(NamedTuple):
     labels: dict[str, str] = {}
     id: str = ""
     group: str = ""
+    forced: str = ""
 
     @property
     def remains(self) -> bool:
@@ -51,25 +53,35 @@ _COLUMNS = [f"finding__{field}" for field in Member._fields]
 _OUTERMOST = ("-depth", "finding__since", "finding__name")
 
 
-def members_of(incident: Incident) -> list[Member]:
-    """Return the incident's current members, outermost first."""
-    rows = Membership.objects.filter(incident=incident, current=True).order_by(*_OUTERMOST)
-    return [Member(*row) for row in rows.values_list(*_COLUMNS)]
+def current_members(incident_ids: list[int]) -> dict[int, list[Member]]:
+    """Return each incident's current members, outermost first."""
+    members: dict[int, list[Member]] = {pk: [] for pk in incident_ids}
+    rows = Membership.objects.filter(incident__in=incident_ids, current=True).order_by(*_OUTERMOST)
+    for pk, *row in rows.values_list("incident", *_COLUMNS):
+        members[pk].append(Member(*row))
+    return members
 
 
 def unsilenced(members: list[Member], silences: list[Silence]) -> list[Member]:
     return [member for member in members if not all_covered([member.scope], silences)]
 
 
-def past_members(memberships: QuerySet[Membership]) -> list[Member]:
-    """Return each past member once, with its current state, outermost first."""
+def past_members(incident_ids: dict[int, list[int]]) -> dict[int, list[Member]]:
+    """Given each alert's incidents, return each of its past members once, with its current state, outermost first."""
+    alerts_of = defaultdict(list)
+    for alert_id, ids in incident_ids.items():
+        for pk in ids:
+            alerts_of[pk].append(alert_id)
     tombstones = Tombstone.objects.filter(cluster=OuterRef("finding__cluster"), uid=OuterRef("finding__uid"))
-    members: dict[str, Member] = {}
-    for *row, deleted in memberships.order_by(*_OUTERMOST).values_list(*_COLUMNS, Exists(tombstones)):
+    rows = Membership.objects.filter(incident__in=alerts_of).order_by(*_OUTERMOST)
+    members: dict[int, dict[str, Member]] = {alert_id: {} for alert_id in incident_ids}
+    for pk, *row, deleted in rows.values_list("incident", *_COLUMNS, Exists(tombstones)):
         member = Member(*row)
-        unseen = member.state == State.RESOLVED and not deleted
-        members.setdefault(member.id, member._replace(state=UNCONFIRMED) if unseen else member)
-    return list(members.values())
+        if member.state == State.RESOLVED and not deleted:
+            member = member._replace(state=UNCONFIRMED)
+        for alert_id in alerts_of[pk]:
+            members[alert_id].setdefault(member.id, member)
+    return {alert_id: list(found.values()) for alert_id, found in members.items()}
 
 
 def with_namespace_labels(cluster_id: int, members: list[Member]) -> list[Member]:

@@ -19,7 +19,7 @@ from dashboard import runtime
 from dashboard.alerts.delivery import outbox
 from dashboard.alerts.delivery.message import CRITICAL, WARNING
 from dashboard.alerts.metrics import counters
-from dashboard.alerts.models import Alert, Delivery, Outlet, Silence
+from dashboard.alerts.models import Alert, Outlet, Silence
 from dashboard.common import database_health
 from dashboard.findings.models import FLAGGED, OPEN, Finding, Incident, Pass
 from watcher.models import Cluster, Coverage, Event
@@ -119,6 +119,9 @@ class Metrics(Collector):
             Alert.objects.filter(ended=None, state=Alert.State.FIRING), "severity", (WARNING, CRITICAL)
         )
         yield _metric("alerts_firing", "Firing alerts, including silenced ones.", "cluster severity", alerts)
+        due = Alert.objects.filter(ended=None).aggregate(due=Min("due"))["due"] or self.now
+        text = "How long the most overdue alert has waited to be evaluated, or 0."
+        yield _metric("alert_evaluation_lag_seconds", text, "", {(): self._age(due)})
         active = Silence.objects.active().filter(cluster__in=self.clusters).values_list("cluster__name")
         silences = self._zeros(()) | {(name,): count for name, count in active.annotate(Count("id"))}
         yield _metric("silences", "Active silences.", "cluster", silences)
@@ -134,8 +137,10 @@ class Metrics(Collector):
         yield _metric("delivery_attempts_total", "Send attempts; failed ones are final.", "receiver outcome", attempts)
         waiting: Values = {(name,): 0 for name in outlets}
         ages = dict(waiting)
-        unsent = outbox.pending().exclude(outcome=Delivery.HELD)
-        for name, count, oldest in unsent.values_list("receiver").annotate(Count("id"), Min("created")):
+        for name, (count, oldest) in outbox.queues().items():
             waiting[name,], ages[name,] = count, self._age(oldest)
         yield _metric("deliveries_pending", "Messages in the outbox.", "receiver", waiting)
         yield _metric("oldest_delivery_age_seconds", "Age of the oldest message in the outbox, or 0.", "receiver", ages)
+        withheld: Values = {(name,): 0 for name in outlets}
+        withheld |= {(name,): count for name, count in outbox.withheld().values_list("receiver").annotate(Count("id"))}
+        yield _metric("alerts_withheld", "Firing alerts that the flood limit holds back.", "receiver", withheld)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from dashboard.alerts.delivery.message import Message
 from dashboard.alerts.receivers import alertmanager, chat, pagerduty, webhook
 from dashboard.alerts.receivers.outcome import Outcome
@@ -20,8 +22,12 @@ SEND_INTERVAL = {"apprise": 1.0, "pagerduty": 0.5}
 
 
 def send(receiver: Receiver, message: Message, idempotency_key: str) -> Outcome:
+    return guarded(_SENDERS[receiver.type], receiver, message, idempotency_key)
+
+
+def guarded(sender: Callable[..., Outcome], *arguments: object) -> Outcome:
     try:
-        return _SENDERS[receiver.type](receiver, message, idempotency_key)
+        return sender(*arguments)
     except Exception as error:
         # Report only the class, because a library's error message often contains the URL.
         return Outcome.retry(f"Sending failed ({type(error).__name__}). Check the receiver's settings.")

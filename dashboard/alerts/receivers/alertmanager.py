@@ -14,6 +14,7 @@ from dashboard.alerts.receivers.outcome import Outcome
 from dashboard.alerts.receivers.text import escape_markup
 from limbo.config.schema import Receiver
 from limbo.diagnosis.core.serialize import timestamp
+from limbo.records import Json
 
 # Alertmanager keeps alerts only in memory, so they must be repeated in case it restarts.
 KEEPALIVE = timedelta(minutes=1)
@@ -29,6 +30,17 @@ _NAMES = {
 
 
 def send(receiver: Receiver, message: Message, idempotency_key: str) -> Outcome:
+    return send_all(receiver, [message])
+
+
+def send_all(receiver: Receiver, messages: list[Message]) -> Outcome:
+    base = urlsplit(receiver.url)
+    url = base._replace(path=base.path.rstrip("/").removesuffix(_PATH) + _PATH).geturl()
+    alerts = [alert for message in messages for alert in _alerts(message)]
+    return http.post(url, msgspec.json.encode(alerts), receiver.headers)
+
+
+def _alerts(message: Message) -> list[Json]:
     valid_for = timedelta(minutes=5) if message.event is Event.TEST else VALID_FOR
     ends = message.at if message.event in ENDS else timezone.now() + valid_for
     labels = {
@@ -40,7 +52,7 @@ def send(receiver: Receiver, message: Message, idempotency_key: str) -> Outcome:
     }
     # Alertmanager treats a new severity as a new alert. Keep both, because ending the warning would send a false
     # "resolved".
-    alerts = [
+    return [
         {
             "labels": {name: value for name, value in {**labels, "severity": severity}.items() if value},
             "annotations": {
@@ -54,6 +66,3 @@ def send(receiver: Receiver, message: Message, idempotency_key: str) -> Outcome:
         }
         for severity in message.severities or (message.severity,)
     ]
-    base = urlsplit(receiver.url)
-    url = base._replace(path=base.path.rstrip("/").removesuffix(_PATH) + _PATH).geturl()
-    return http.post(url, msgspec.json.encode(alerts), receiver.headers)

@@ -7,7 +7,7 @@ import re
 import threading
 from concurrent.futures import Future
 
-from dashboard.alerts.delivery.message import CRITICAL, Event, Message
+from dashboard.alerts.delivery.message import CRITICAL, FLOOD_CAUSE, Event, Message
 from dashboard.alerts.receivers.outcome import Outcome
 from dashboard.alerts.receivers.text import clip, escape_markup
 from limbo.config.schema import Receiver
@@ -49,11 +49,13 @@ _url_filter = UrlLogFilter()
 def title(message: Message) -> str:
     state = {
         Event.FIRING: message.severity.capitalize(),
+        Event.FLOOD: message.severity.capitalize(),
         Event.ESCALATED: "Now critical",
         Event.CLOSED: "Closed, cluster replaced" if message.replaced else "Closed, not finished",
         Event.REMINDER: "Still critical" if message.severity == CRITICAL else "Reminder",
     }.get(message.event, message.event.capitalize())
     about = f"{message.cause} in {message.cluster or 'Limbo'}"
+    about = "too many alerts to send one by one" if message.cause == FLOOD_CAUSE else about
     about = "Limbo can reach this receiver" if message.event is Event.TEST else about
     return clip(escape_markup(f"{state}: {about}"), MAX_TITLE)
 

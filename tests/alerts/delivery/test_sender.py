@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from email.utils import format_datetime
@@ -10,9 +11,10 @@ import pytest
 from django.db import connection
 from django.utils import timezone
 
-from dashboard.alerts import tasks
+from dashboard import runtime
 from dashboard.alerts.delivery import sender
 from dashboard.alerts.evaluation.digest import send_digests
+from dashboard.alerts.evaluation.evaluator import Sweeper
 from dashboard.alerts.models import Attempt, Delivery, Outlet, Silence
 from dashboard.alerts.receivers import chat, http
 from dashboard.alerts.receivers.outcome import Outcome
@@ -184,14 +186,14 @@ def test_the_messages_of_a_removed_receiver_are_dropped_after_a_while(world):
         assert Delivery.objects.get().state == state
 
 
-def test_hung_receivers_delay_neither_another_nor_the_task(world, hook, monkeypatch):
+def test_hung_receivers_delay_neither_another_nor_the_caller(world, hook, monkeypatch):
     monkeypatch.setattr(http, "TIMEOUT", 300)
     with Hook() as hung:
         hung.gate.clear()
         world.configure(*(receiver(hung, f"hung-{n}") for n in range(6)), receiver(hook))
         world.fire()
 
-        tasks.sweep()
+        sender.dispatch()
 
         until("seven requests", lambda: len(hung.requests) == 6 and hook.requests)
         until("one delivery", Delivery.objects.filter(state="sent").exists)
@@ -221,7 +223,8 @@ def test_racing_workers_send_each_message_once(world, hook):
 
     def sweep(_):
         try:
-            tasks.sweep()
+            Sweeper().sweep()
+            sender.dispatch()
         finally:
             connection.close()
 
@@ -233,6 +236,41 @@ def test_racing_workers_send_each_message_once(world, hook):
     world.deliver()
 
     assert len(hook.requests) == len({body["alert"] for body in hook.bodies}) == 5
+
+
+def test_a_crash_in_a_backlog_repeats_only_the_message_that_was_being_sent(world, hook, monkeypatch):
+    world.configure(receiver(hook))
+    world.storm(5)
+    post = http.post
+
+    def die_after_the_third(*arguments):
+        outcome = post(*arguments)
+        if len(hook.requests) == 3:
+            raise SystemExit
+        return outcome
+
+    monkeypatch.setattr(http, "post", die_after_the_third)
+    with pytest.raises(SystemExit):
+        sender.Sender.claim(runtime.config().alerts.receivers[0]).run()
+    world.skip(seconds=sender.LEASE.total_seconds())
+    world.deliver()
+
+    assert [count for _, count in sorted(Counter(body["alert"] for body in hook.bodies).items())] == [1, 1, 2, 1, 1]
+
+
+def test_each_further_message_of_a_backlog_costs_one_query(world, hook, monkeypatch):
+    monkeypatch.setattr(sender, "ROUND_SECONDS", 300)
+    world.configure(receiver(hook))
+
+    def queries(alerts):
+        world.storm(alerts, prefix=f"{alerts}-")
+        claimed, made = sender.Sender.claim(runtime.config().alerts.receivers[0]), []
+        with connection.execute_wrapper(lambda execute, *query: made.append(query) or execute(*query)):
+            claimed.run()
+        return len(made)
+
+    assert queries(12) - queries(2) == 10
+    assert len(hook.requests) == Attempt.objects.filter(accepted=True).count() == Outlet.objects.get().sent == 14
 
 
 def test_a_dead_workers_receiver_is_taken_over_when_its_lease_ends(world, hook):

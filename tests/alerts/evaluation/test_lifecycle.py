@@ -3,7 +3,8 @@
 import pytest
 
 from dashboard.alerts import retention
-from dashboard.alerts.evaluation.evaluator import review
+from dashboard.alerts.delivery import keepalive
+from dashboard.alerts.evaluation.evaluator import Sweeper
 from dashboard.alerts.models import Alert
 from limbo.diagnosis.core.causes import CauseCode
 from limbo.diagnosis.core.model import State
@@ -29,7 +30,7 @@ def test_the_group_wait_gathers_a_burst(world):
 
 def test_what_clears_within_the_group_wait_leaves_no_trace(world):
     incident = world.stick()
-    review()
+    Sweeper().sweep()
     world.resolve(incident)
 
     assert not world.told()
@@ -153,8 +154,9 @@ def test_a_deletion_that_outlasts_the_wait_closes_the_alert_but_not_the_page(wor
     world.accept()
     retention.prune(rows.ago(days=-1))
     assert (world.events(), world.events("pager")) == (["firing", "closed"], ["firing"])
-    assert set(world.events("am")) == {"firing", "keepalive"}
-    assert all("it is still being deleted" in world.told(name)[-1].summary for name in ("ops", "am"))
+    assert world.events("am") == ["firing"]
+    ((repeated,),) = keepalive.messages("am")
+    assert all("it is still being deleted" in message.summary for message in (world.told()[-1], repeated))
 
     world.resolve(incident)
     world.wait(minutes=5)
@@ -210,11 +212,11 @@ def test_a_receiver_that_the_routes_have_dropped_gets_no_false_resolved_message(
 def test_nothing_resolves_while_the_cluster_is_not_fresh(world, outage):
     incident = world.fire()
     world.cure(incident)
-    review()
+    Sweeper().sweep()
     world.set_cluster(**outage)
     world.live(minutes=2)
     world.set_cluster(error="", synced=True, heard=rows.ago(days=-1))
-    review()
+    Sweeper().sweep()
     assert world.events() == ["firing"]
 
     world.wait(seconds=10)
