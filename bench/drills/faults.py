@@ -172,9 +172,8 @@ def _wait_for_blind_spot(testbed: DrillTestbed, deletions: Deletions) -> str:
     return "blind spot"
 
 
-# The slowest faults come first, so that parallel lanes finish at about the same time. `disk` is last,
-# because it needs servers of its own.
+# The slowest faults come first, so that parallel lanes finish at about the same time.
 FAULTS: dict[str, Fault] = {
     fault.__name__: fault
-    for fault in (worker, postgresql, apiserver, freeze, rights, token, watcher, redis, crd, rates, sizes, disk)
+    for fault in (disk, worker, postgresql, apiserver, freeze, rights, token, watcher, redis, crd, rates, sizes)
 }

@@ -56,7 +56,7 @@ def exceed_sizes(fleet: Fleet) -> str:
         Case("an address", lambda: _read(session.get(f"{plans}?{'x' * ADDRESS}", timeout=30)), 414, str(ADDRESS)),
         Case("headers", lambda: _read(session.get(plans, headers={"X": "x" * HEADERS}, timeout=30)), 431, str(HEADERS)),
         Case("a long socket message", lambda: message("x" * (MESSAGE + 1)), 1009, str(MESSAGE)),
-        Case("any socket message", lambda: message("{}"), 1008, "no messages"),
+        Case("any socket message", lambda: message("{}"), 1008, "does not accept messages"),
     )
 
 

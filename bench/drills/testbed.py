@@ -79,6 +79,10 @@ class DrillTestbed(ExitStack):
         self.disk = self.enter_context(small_disk(self.postgres.process.user))
         with psycopg.connect(self.postgres.url, autocommit=True) as connection:
             connection.execute(f"CREATE TABLESPACE small LOCATION '{self.disk.path}'")
+            # After a vacuum of its catalog, PostgreSQL must rewrite a cache file before it accepts a connection. On a
+            # full disk it is then unreachable, at a random time. The `postgresql` drill covers an unreachable database.
+            connection.execute("ALTER SYSTEM SET autovacuum = off")
+            connection.execute("SELECT pg_reload_conf()")
         return str(self.postgres.database(options="TABLESPACE small"))
 
     def provision(self) -> None:
@@ -121,5 +125,5 @@ class DrillTestbed(ExitStack):
 
     def keep_logs(self, folder: Path) -> None:
         folder.mkdir(parents=True)
-        for name, process in (self.fleet.processes | self.plane.parts).items():
+        for name, process in (self.fleet.processes | self.plane.parts | {"postgres": self.postgres.process}).items():
             (folder / f"{name}.log").write_text(process.output())

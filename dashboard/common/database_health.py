@@ -18,6 +18,8 @@ log = logging.getLogger(__name__)
 # The watcher stores each cluster's heartbeat every 4 s, behind that cluster's changes.
 HEARTBEAT_LATE = timedelta(seconds=10)
 _TRIAL_BYTES = 64 * 1024
+# A full disk often has a few pages free for a moment, as after a vacuum. That must not end the fault and its alert.
+_RECOVERY_BYTES = 1024 * 1024
 _TRIAL_REST = 15.0  # seconds after a trial that succeeded; a cluster can be unreachable for days
 
 
@@ -56,13 +58,13 @@ def fault_of(error: BaseException) -> Fault:
 
 
 def check() -> None:
-    """Update `fault`. While the watcher's writes arrive, this only reads."""
+    """Update `fault`. While there is none and the watcher's writes arrive, this only reads."""
     global fault, _next_trial
     try:
         if connection.connection is not None and not connection.is_usable():
             connection.close()  # one lost connection does not mean that the database is down
-        if not _heartbeats_arrive() and (fault or time.monotonic() >= _next_trial):
-            _try_writing()
+        if fault or (not _heartbeats_arrive() and time.monotonic() >= _next_trial):
+            _try_writing(_RECOVERY_BYTES if fault else _TRIAL_BYTES)
             _next_trial = time.monotonic() + _TRIAL_REST
     except Error as error:
         before, fault = fault, fault_of(error)
@@ -94,17 +96,18 @@ def _heartbeats_arrive() -> bool:
     return bool(heard) and all(at and timezone.now() - at < HEARTBEAT_LATE for at in heard)
 
 
-def _try_writing() -> None:
-    """Create a table. That needs new space, while an update can still succeed on a full disk."""
+def _try_writing(length: int) -> None:
+    """Create a table of `length` bytes. That needs new space, while an update can still succeed on a full disk."""
     with connection.cursor() as cursor:
         if connection.vendor == "sqlite":  # which writes nothing until the commit
             cursor.execute("DROP TABLE IF EXISTS limbo_write_check")
-            cursor.execute(f"CREATE TABLE IF NOT EXISTS limbo_write_check AS SELECT zeroblob({_TRIAL_BYTES})")
+            cursor.execute(f"CREATE TABLE IF NOT EXISTS limbo_write_check AS SELECT zeroblob({length})")
             cursor.execute("DROP TABLE IF EXISTS limbo_write_check")
             return
         try:
             with transaction.atomic():
-                cursor.execute(f"CREATE TABLE limbo_write_check_{secrets.token_hex(4)} AS SELECT 1 AS one")
+                rows = f"SELECT generate_series(1, {length // 36}) AS n"  # each takes 36 bytes
+                cursor.execute(f"CREATE UNLOGGED TABLE limbo_write_check_{secrets.token_hex(4)} AS {rows}")
                 transaction.set_rollback(True)
         except Error as error:
             if _code(error) != _INSUFFICIENT_PRIVILEGE:

@@ -94,6 +94,17 @@ def test_a_full_database_is_noticed_although_updates_still_work(monkeypatch):
     assert database_health.fault is Fault.FULL
 
 
+@pytest.mark.skipif(connection.vendor != "sqlite", reason="only SQLite can limit its own size")
+def test_a_database_stays_full_while_only_heartbeats_and_small_writes_fit(prod, monkeypatch):
+    monkeypatch.setattr(database_health, "fault", Fault.FULL)
+    monkeypatch.setattr(database_health, "_RECOVERY_BYTES", 100 * 2**20)  # more than other tests have left free
+    (pages,) = connection.connection.execute("PRAGMA page_count").fetchone()
+    with refusing_writes(f"PRAGMA max_page_count = {pages + 100}"):
+        database_health.check()
+
+    assert database_health.fault is Fault.FULL
+
+
 def test_while_heartbeats_arrive_the_check_only_reads(prod, django_assert_num_queries):
     rows.cluster("unreachable", heard=rows.ago(days=1), error="It does not respond.")
 
