@@ -37,6 +37,9 @@ WORKLOADS = (DEPLOYMENT, STATEFUL_SET, DAEMON_SET)
 ROLES = (ROLE, CLUSTER_ROLE)
 BINDINGS = (ROLE_BINDING, CLUSTER_ROLE_BINDING)
 
+# The finalizers that keep a claim or a volume while it is in use.
+STORAGE_PROTECTION = {PVC: "kubernetes.io/pvc-protection", PV: "kubernetes.io/pv-protection"}
+
 # These are read in full, to fill `ObjectRecord.detail`. Diagnosis needs their spec even after they are deleted.
 SPEC_RETAINED = frozenset((*WORKLOADS, *ROLES, *BINDINGS))
 

@@ -24,6 +24,7 @@ from limbo.diagnosis.rules.admission import DELETE, FINALIZE, UPDATE, unreachabl
 from limbo.diagnosis.rules.apiservice import api_unavailable, conversion_failing
 from limbo.diagnosis.rules.control_plane import manager_down
 from limbo.diagnosis.rules.controllers.missing import gone as controller_gone
+from limbo.diagnosis.rules.controllers.pause import pause_confidence
 from limbo.diagnosis.rules.controllers.pending_finalizer import (
     PendingFinalizer,
     attribution_of,

@@ -27,7 +27,15 @@ from limbo.diagnosis.core.model import (
     State,
 )
 from limbo.diagnosis.engine import Engine
-from limbo.diagnosis.queries import FOREGROUND, KUBERNETES, ORPHAN, analyze, deletable_contents, is_stopping
+from limbo.diagnosis.queries import (
+    FOREGROUND,
+    KUBERNETES,
+    ORPHAN,
+    analyze,
+    deletable_contents,
+    is_stopping,
+    pause_confidence,
+)
 from limbo.diagnosis.remedies.nodes.taint_node import OUT_OF_SERVICE
 from limbo.records import Json, ObjectRecord, ObjectRef
 
@@ -35,8 +43,6 @@ JUST_NOW = timedelta(seconds=2)
 # Stands in for a finalizer: a pod stays until its kubelet confirms that it has stopped.
 KUBELET = "kubelet"
 CONTENTS_READ = 5
-
-_PROTECTIONS = {kinds.PVC: "kubernetes.io/pvc-protection", kinds.PV: "kubernetes.io/pv-protection"}
 
 
 class Forced(NamedTuple):
@@ -82,7 +88,7 @@ class Removal:
             return self._pod()
         if self.name == KUBERNETES and self.last.group_kind == kinds.NAMESPACE:
             return self._namespace()
-        if self.name == _PROTECTIONS.get(self.last.group_kind):
+        if self.name == kinds.STORAGE_PROTECTION.get(self.last.group_kind):
             return self._protection()
         causes = [cause for cause in _own(self.before) if cause.finalizer == self.name]
         found = [forced for cause in causes if (forced := self._finalizer(cause))] if causes else [self._waiting()]
@@ -162,7 +168,7 @@ class Removal:
     def _paused(self, cause: Cause) -> Forced | None:
         culprit = cause.culprit and self._live(cause.culprit)
         annotations = unstructured.dig(culprit, "metadata", "annotations") if cause.culprit else self.last.annotations
-        if any(_is_pause(key, value) for key, value in (annotations or {}).items()):
+        if any(pause_confidence(key, value) is Confidence.CERTAIN for key, value in (annotations or {}).items()):
             return self._certainly("the object was paused")
         if cause.culprit:
             paused = any(unstructured.dig(culprit, "spec", field) is True for field in ("paused", "suspend"))
@@ -202,11 +208,6 @@ class Removal:
             pod.name.startswith(prefix) and pod.created > max(context.now - CATCHING_UP, self.before.since)
             for pod in pods
         )
-
-
-def _is_pause(key: str, value: str) -> bool:
-    """Cluster API pauses whatever the value is, and its own tools leave it empty."""
-    return key == "cluster.x-k8s.io/paused" or (key.endswith("/paused") and value.lower() == "true")
 
 
 def _cannot_act(engine: Engine, record: ObjectRecord, finalizer: str, before: Controller) -> bool:

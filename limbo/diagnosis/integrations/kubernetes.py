@@ -5,8 +5,8 @@ from limbo.diagnosis.core.cluster_object import ClusterObject
 from limbo.diagnosis.core.facts import ANY_KIND, handled_only_on, unhandled
 
 # kubernetes/kubernetes pkg/controller/volume/pvcprotection and pvprotection, and pkg/controller/job.
-handled_only_on("Kubernetes", "kubernetes.io/pvc-protection", kinds.PVC)
-handled_only_on("Kubernetes", "kubernetes.io/pv-protection", kinds.PV)
+handled_only_on("Kubernetes", kinds.STORAGE_PROTECTION[kinds.PVC], kinds.PVC)
+handled_only_on("Kubernetes", kinds.STORAGE_PROTECTION[kinds.PV], kinds.PV)
 handled_only_on("Kubernetes", "batch.kubernetes.io/job-tracking", kinds.POD)
 
 

@@ -29,12 +29,12 @@ _ATTACHER = "external-attacher/*"
 _RESTORING = "provisioner.storage.kubernetes.io/volumesnapshot-as-source-protection"
 # Newer provisioners remove that finalizer from unused snapshots every 5 minutes.
 _TWO_SWEEPS = timedelta(minutes=10)
-_WHILE_BOUND = ("kubernetes.io/pv-protection", "kubernetes.io/pv-controller", "external-provisioner.*", _ATTACHER)
+_WHILE_BOUND = (kinds.STORAGE_PROTECTION[kinds.PV], "kubernetes.io/pv-controller", "external-provisioner.*", _ATTACHER)
 _copied = partial(used_by, verb="being copied into", holds_data=True)
 _bound = partial(used_by, verb="bound to", relation=Relation.BOUND_TO, holds_data=True)
 
 
-@used_by(kinds.PVC, "kubernetes.io/pvc-protection", verb="mounted by", holds_data=True)
+@used_by(kinds.PVC, kinds.STORAGE_PROTECTION[kinds.PVC], verb="mounted by", holds_data=True)
 def mounting_pods(claim: ClusterObject) -> list[ClusterObject]:
     """A pod uses its claims from the time that it is scheduled, even after it has finished."""
 

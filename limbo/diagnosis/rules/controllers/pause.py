@@ -22,12 +22,22 @@ def is_declared(pending: PendingFinalizer) -> bool:
     return bool(facts_of(Pauses, pending.record.group_kind, pending.finalizer))
 
 
+def pause_confidence(annotation: str, value: str) -> Confidence | None:
+    """Return how sure it is that an annotation pauses its object, or None if it does not."""
+    # Cluster API pauses whatever the value is, and its own tools leave it empty.
+    if annotation == "cluster.x-k8s.io/paused":
+        return Confidence.CERTAIN
+    if not annotation.endswith("/paused") or value.lower() == "false":
+        return None
+    # Some products accept any value, and others only "true".
+    return Confidence.CERTAIN if value.lower() == "true" else Confidence.LIKELY
+
+
 def _by_convention(pending: PendingFinalizer) -> Pause | None:
     record = pending.record
     obj = ClusterObject(pending.context, record.ref)
-    # Cluster API's providers pause whatever the annotation's value is. The others need "true".
     for key, value in sorted(record.annotations.items()):
-        if key.endswith("/paused") and (value.lower() != "false" or key == "cluster.x-k8s.io/paused"):
+        if pause_confidence(key, value) is not None:
             return Pause(obj, annotation=key)
     # On a Deployment or a Job these fields pause rollouts and runs, not a finalizer's controller.
     full = {} if is_built_in(record.group_kind.group) else spec_and_status(pending.context, record)
