@@ -33,8 +33,8 @@ from limbo.rescue.manifests import JOB, manifest_of, pinned_claim, rebound_snaps
 STILL_DESTROYS = "Do not let this deletion finish. It would still destroy the data above."
 
 # Kubernetes creates these by itself.
-_AUTOMATIC = ((kinds.SERVICE_ACCOUNT, "default"), (kinds.CONFIG_MAP, "kube-root-ca.crt"))
-_DERIVED = (kinds.ENDPOINTS, kinds.ATTACHMENT)
+_DEFAULT_OBJECTS = ((kinds.SERVICE_ACCOUNT, "default"), (kinds.CONFIG_MAP, "kube-root-ca.crt"))
+_GENERATED_KINDS = (kinds.ENDPOINTS, kinds.ATTACHMENT)
 
 
 @dataclass
@@ -45,21 +45,21 @@ class Rescue:
     terminating: bool
     deleted: Mapping[str, ObjectRecord]  # all that is deleted with the target, once the switches are set
     enclosing: ObjectRef | None = None  # a Terminating namespace or CRD, in which it cannot be created again
-    companions: list[ObjectRef] = field(default_factory=list)  # other claims that are deleted if the pods stop
-    switches: list[ObjectLoss] = field(default_factory=list)
+    other_claims: list[ObjectRef] = field(default_factory=list)  # those that are deleted if the pods stop
+    switches: list[ObjectLoss] = field(default_factory=list)  # the losses that a setting prevents
     unprotected: list[ObjectLoss] = field(default_factory=list)  # destroyed if the deletion finishes, whatever is done
     unknown_cleanups: list[str] = field(default_factory=list)  # finalizers
     manifests: dict[ObjectRef, Json] = field(default_factory=dict)
     volumes: dict[ObjectRef, ObjectRef] = field(default_factory=dict)  # the PersistentVolume of each claim
-    users: list[tuple[ObjectRecord, ObjectRecord]] = field(default_factory=list)  # pods to stop, with their workloads
+    pods_to_stop: list[tuple[ObjectRecord, ObjectRecord]] = field(default_factory=list)  # each with its workload
     secrets: list[ObjectRef] = field(default_factory=list)  # Limbo never reads their values
-    lost: list[str] = field(default_factory=list)  # sentences about what is already gone, or cannot be saved
-    unread: list[str] = field(default_factory=list)  # resources that could hold more objects
+    warnings: list[str] = field(default_factory=list)  # about what is already gone, or cannot be saved
+    unreadable_kinds: list[str] = field(default_factory=list)  # these could hold more objects
 
     @property
     def is_safe(self) -> bool:
         """True if the deletion is known to destroy nothing once the switches are set."""
-        return not (self.unprotected or self.unknown_cleanups or self.unread or self.enclosing)
+        return not (self.unprotected or self.unknown_cleanups or self.unreadable_kinds or self.enclosing)
 
     @property
     def why_no_steps(self) -> str:
@@ -76,14 +76,16 @@ class Rescue:
     @property
     def notes(self) -> list[str]:
         """Sentences about what is already lost, unknown or not saved."""
-        notes = self.lost.copy()
-        if self.companions:
-            names = text.backticked([ref.name for ref in self.companions], 8)
+        notes = self.warnings.copy()
+        if self.other_claims:
+            names = text.backticked([ref.name for ref in self.other_claims], 8)
             notes.append(f"Stopping the pods also deletes these claims, so the rescue includes them: {names}.")
         if self.unknown_cleanups:
             notes.append(f"Limbo knows no setting that stops the cleanup of {text.backticked(self.unknown_cleanups)}.")
-        if self.unread:
-            notes.append(f"Limbo cannot read {text.backticked(self.unread, 8)}. Those are neither kept nor saved.")
+        if self.unreadable_kinds:
+            notes.append(
+                f"Limbo cannot read {text.backticked(self.unreadable_kinds, 8)}. Those are neither kept nor saved."
+            )
         if self.secrets:
             secrets = text.counted(len(self.secrets), "Secret")
             notes.append(f"Limbo never reads the values of Secrets. Save the {secrets} yourself, now.")
@@ -95,14 +97,15 @@ def plan_rescue(context: Context, target: ObjectRef) -> Rescue:
     record = context.find(target.group_kind, target.namespace, target.name)
     roots = [record, *_bound_claim(context, record)] if record else []
     namespaces = (target.namespace, *(root.namespace for root in roots))
-    around = [crd_of(context, target.group_kind), *(namespace_of(context, name) for name in namespaces)]
-    enclosing = next((obj.ref for obj in around if obj and obj.deletion_timestamp), None)
+    namespaces_and_crd = [crd_of(context, target.group_kind), *(namespace_of(context, name) for name in namespaces)]
+    enclosing = next((obj.ref for obj in namespaces_and_crd if obj and obj.deletion_timestamp), None)
     terminating = bool(not record or record.deletion_timestamp or enclosing)
-    deleted, companions = deleted_with(context, roots, switched=True), list[ObjectRecord]()
-    while not enclosing and (more := _released_with(context, deleted)):
-        companions += more
-        deleted = deleted_with(context, [*roots, *companions], switched=True)
-    rescue = Rescue(record.ref if record else target, terminating, deleted, enclosing, [one.ref for one in companions])
+    deleted, other_claims = deleted_with(context, roots, switched=True), list[ObjectRecord]()
+    while not enclosing and (more := _claims_deleted_with_pods(context, deleted)):
+        other_claims += more
+        deleted = deleted_with(context, [*roots, *other_claims], switched=True)
+    rescue = Rescue(record.ref if record else target, terminating, deleted, enclosing)
+    rescue.other_claims = [claim.ref for claim in other_claims]
     losses = losses_in(context, rescue.deleted.values())
     rescue.switches = [loss for loss in losses if loss.switch]
     rescue.unprotected = [loss for loss in losses if not loss.switch]
@@ -110,16 +113,16 @@ def plan_rescue(context: Context, target: ObjectRef) -> Rescue:
     for obj in sorted(rescue.deleted.values(), key=sort_key):
         if _needs_manifest(context, obj, rescue):
             _save(context, obj, rescue)
-    for pod, owner in _users(context, rescue):
-        rescue.users.append((pod, owner))
+    for pod, owner in _pods_to_stop(context, rescue):
+        rescue.pods_to_stop.append((pod, owner))
         if owner is pod and _needs_manifest(context, pod, rescue):
             _save(context, pod, rescue)
     _add_released_volumes(context, rescue)
     rescue.terminating |= target.group_kind == kinds.PV and any(not claim.uid for claim in rescue.volumes)
     if record and record.group_kind == kinds.NAMESPACE:
-        rescue.unread = context.unreadable_kinds(record.name)
+        rescue.unreadable_kinds = context.unreadable_kinds(record.name)
     if record and record.deletion_timestamp and record.group_kind in (kinds.NAMESPACE, kinds.CRD):
-        rescue.lost.append(
+        rescue.warnings.append(
             f"Kubernetes has already begun to delete the objects of {text.named(target)}. Those that are gone are not "
             "saved. Restore them from version control or a backup."
         )
@@ -141,25 +144,25 @@ def _workload_of(context: Context, record: ObjectRecord) -> ObjectRecord:
     return record
 
 
-def _mounting(context: Context, claims: Iterable[ObjectRef]) -> list[ObjectRecord]:
+def _pods_that_mount(context: Context, claims: Iterable[ObjectRef]) -> list[ObjectRecord]:
     pods = (pod.record for claim in claims for pod in mounting_pods(ClusterObject(context, claim)))
     return list({pod.uid: pod for pod in pods if pod}.values())
 
 
-def _released_with(context: Context, deleted: Mapping[str, ObjectRecord]) -> Sequence[ObjectRecord]:
+def _claims_deleted_with_pods(context: Context, deleted: Mapping[str, ObjectRecord]) -> Sequence[ObjectRecord]:
     """Return the other claims that would be deleted if the steps stopped the pods that use the deleted ones.
 
     The steps scale a whole workload to zero, and its pods may be all that protects another claim.
     """
     found: dict[str, ObjectRecord] = {}
-    with suppress(Unreadable):  # `_users` reports it
-        pods = _mounting(context, (one.ref for one in deleted.values() if one.group_kind == kinds.PVC))
+    with suppress(Unreadable):  # `_pods_to_stop` reports it
+        pods = _pods_that_mount(context, (one.ref for one in deleted.values() if one.group_kind == kinds.PVC))
         for workload in {(owner := _workload_of(context, pod)).uid: owner for pod in pods}.values():
             stopped = {pod.uid for pod in (*pods, *replica_pods(context, workload.ref))}
             scaled_away = _deleted_on_scale_down(context, workload)
             for claim in context.records(kinds.PVC, namespace=workload.namespace):
-                doomed = claim.deletion_timestamp or claim.name.rpartition("-")[0] in scaled_away
-                if doomed and any(pod.uid in stopped for pod in _mounting(context, [claim.ref])):
+                would_be_deleted = claim.deletion_timestamp or claim.name.rpartition("-")[0] in scaled_away
+                if would_be_deleted and any(pod.uid in stopped for pod in _pods_that_mount(context, [claim.ref])):
                     found[claim.uid] = claim
     return sorted((claim for uid, claim in found.items() if uid not in deleted), key=sort_key)
 
@@ -173,12 +176,12 @@ def _deleted_on_scale_down(context: Context, workload: ObjectRecord) -> set[str]
     return {f"{unstructured.string(template, 'metadata', 'name')}-{workload.name}" for template in templates}
 
 
-def _users(context: Context, rescue: Rescue) -> Iterator[tuple[ObjectRecord, ObjectRecord]]:
+def _pods_to_stop(context: Context, rescue: Rescue) -> Iterator[tuple[ObjectRecord, ObjectRecord]]:
     """Yield the pods that keep the claims Terminating, and that the deletion itself does not stop."""
     try:
-        pods = _mounting(context, rescue.volumes)
+        pods = _pods_that_mount(context, rescue.volumes)
     except Unreadable:
-        rescue.lost.append("Limbo cannot read pods. Stop the pods that use the claims yourself.")
+        rescue.warnings.append("Limbo cannot read pods. Stop the pods that use the claims yourself.")
         return
     yield from ((pod, _workload_of(context, pod)) for pod in pods if pod.uid not in rescue.deleted)
 
@@ -187,7 +190,7 @@ def _needs_manifest(context: Context, record: ObjectRecord, rescue: Rescue) -> b
     kind = record.group_kind
     if record.uid == rescue.target.uid or kind in CLAIMS:
         return True
-    if kind in _DERIVED or (kind, record.name) in _AUTOMATIC or TOKEN_OF in record.annotations:
+    if kind in _GENERATED_KINDS or (kind, record.name) in _DEFAULT_OBJECTS or TOKEN_OF in record.annotations:
         return False
     # An owner creates its dependents again, but would not adopt the external resource that one of them stands for.
     external = any(facts_of(Destroys, kind, finalizer) for finalizer in record.finalizers)
@@ -206,7 +209,7 @@ def _save(context: Context, record: ObjectRecord, rescue: Rescue) -> None:
         rescue.secrets.append(ref)
         return
     if not (live := context.get_full(record)):
-        rescue.lost.append(
+        rescue.warnings.append(
             f"{name} is not saved: {'Limbo cannot read it' if live is Missing.UNREADABLE else 'it is gone'}."
         )
         return
@@ -218,8 +221,8 @@ def _save(context: Context, record: ObjectRecord, rescue: Rescue) -> None:
     elif store:
         manifest, rescue.volumes[ref] = pinned_claim(manifest, store), unstructured.ref_of(store, kinds.PV)
     elif store is Missing.NOT_FOUND:
-        bound = (manifest.get("spec") or {}).pop("volumeName", None)
-        rescue.lost += [f"The volume `{bound}` of {name} no longer exists. Its data is already lost."] if bound else []
+        if volume := (manifest.get("spec") or {}).pop("volumeName", None):
+            rescue.warnings.append(f"The volume `{volume}` of {name} no longer exists. Its data is already lost.")
     rescue.manifests[ref] = manifest
 
 
@@ -228,8 +231,8 @@ def _released_volumes(context: Context, target: ObjectRef) -> Iterator[tuple[Obj
     if target.group_kind not in (kinds.PVC, kinds.NAMESPACE, kinds.PV):
         return
     for volume in context.list_full(kinds.PV) or ():
-        held = partial(unstructured.string, volume, "spec", "claimRef")
-        claim = ObjectRef("v1", kinds.PVC.kind, held("namespace"), held("name"))
+        claim_field = partial(unstructured.string, volume, "spec", "claimRef")
+        claim = ObjectRef("v1", kinds.PVC.kind, claim_field("namespace"), claim_field("name"))
         wanted = {kinds.PVC: claim.path, kinds.NAMESPACE: claim.namespace, kinds.PV: volume["metadata"]["name"]}
         if (
             wanted[target.group_kind] == target.path
@@ -247,7 +250,7 @@ def _add_released_volumes(context: Context, rescue: Rescue) -> None:
     ):
         ref = unstructured.ref_of(volume, kinds.PV)
         if older := rescue.volumes.get(claim):
-            rescue.lost.append(
+            rescue.warnings.append(
                 f"Volume `{older.name}` also belonged to a claim `{claim.path}`. The newer `{ref.name}` is used."
             )
         rescue.volumes[claim] = ref
@@ -256,7 +259,7 @@ def _add_released_volumes(context: Context, rescue: Rescue) -> None:
             rescue.manifests[ref] = manifest_of(ref, volume)
         for loss in losses_in(context, context.records(kinds.PV, uid=ref.uid)):
             rescue.switches += [loss] if all(loss.key != other.key for other in rescue.switches) else []
-            rescue.lost.append(
+            rescue.warnings.append(
                 f"The claim of volume `{ref.name}` is gone, so its provisioner may already be deleting the data."
             )
         if claim.namespace and context.is_absent(kinds.NAMESPACE, None, claim.namespace):

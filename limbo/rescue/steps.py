@@ -41,15 +41,15 @@ def _replicas(owner: ObjectRecord) -> int | None:
 
 
 def restore_steps(rescue: Rescue, folder: PurePath) -> Iterator[RescueStep]:
-    users = rescue.users
-    scalable = {owner.ref: replicas for _, owner in users if (replicas := _replicas(owner))}
-    others = {owner.ref: owner for pod, owner in users if owner.ref not in scalable and owner is not pod}
+    pods = rescue.pods_to_stop
+    scalable = {owner.ref: replicas for _, owner in pods if (replicas := _replicas(owner))}
+    others = {owner.ref: owner for pod, owner in pods if owner.ref not in scalable and owner is not pod}
     stop = [on("scale", ref, "--replicas=0") for ref in scalable]
-    stop += [on("delete", pod.ref, "--ignore-not-found") for pod, owner in users if owner.ref not in scalable]
+    stop += [on("delete", pod.ref, "--ignore-not-found") for pod, owner in pods if owner.ref not in scalable]
     if stop:
         # A StatefulSet would replace a missing claim with an empty one, so it is not enough to delete its pod.
         why = "A claim stays Terminating while a pod uses it. This interrupts the application."
-        if managed := [*others, *(owner.ref for _, owner in users if owner.ref in scalable and owner.owners)]:
+        if managed := [*others, *(owner.ref for _, owner in pods if owner.ref in scalable and owner.owners)]:
             why += f" First pause whatever manages {text.joined(list(map(text.named, managed)))}, or it may undo this."
         yield RescueStep("Stop the pods that use the data", why, stop)
     claims = [claim for claim in rescue.volumes if claim.uid] if rescue.target.group_kind == kinds.PV else []

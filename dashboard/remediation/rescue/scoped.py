@@ -51,7 +51,7 @@ class ScopedRescue:
         self.target, self.scope, self.cluster = target, scope, cluster.name
         self.plan = plan = plan_rescue(Context(StoredCluster(cluster), runtime.config()), replace(target, uid=""))
         self.folder = PurePosixPath(folder or summary.default_folder(plan.target))
-        users = (record.ref for pair in plan.users for record in pair)
+        users = (record.ref for pair in plan.pods_to_stop for record in pair)
         self._changed = [*plan.manifests, *plan.volumes.values(), *plan.secrets, *users]
         refs = [plan.target, *self._changed, *(record.ref for record in plan.deleted.values())]
         self._redactor = Redactor(self.cluster, scope, refs, plan.unknown_cleanups)
