@@ -220,9 +220,8 @@ def _save(context: Context, record: ObjectRecord, rescue: Rescue) -> None:
         rescue.manifests[unstructured.ref_of(content, SNAPSHOT_CONTENT)] = content
     elif store:
         manifest, rescue.volumes[ref] = pinned_claim(manifest, store), unstructured.ref_of(store, kinds.PV)
-    elif store is Missing.NOT_FOUND:
-        if volume := (manifest.get("spec") or {}).pop("volumeName", None):
-            rescue.warnings.append(f"The volume `{volume}` of {name} no longer exists. Its data is already lost.")
+    elif store is Missing.NOT_FOUND and (volume := (manifest.get("spec") or {}).pop("volumeName", None)):
+        rescue.warnings.append(f"The volume `{volume}` of {name} no longer exists. Its data is already lost.")
     rescue.manifests[ref] = manifest
 
 
