@@ -22,6 +22,7 @@ from limbo.kube.discovery import Discovery, discover
 from limbo.kube.errors import ApiError, KubeError
 from limbo.kube.versions import in_any_version
 from limbo.records import APIResource, read_rules
+from limbo.server_version import OLDEST_SUPPORTED, is_before
 from limbo.sources.list_all import WORKERS, is_excluded, tracked_resources
 
 TIMEOUT = 20.0
@@ -151,6 +152,9 @@ def _connection(client: Client) -> Iterator[Result]:
     yield Result(Level.OK, f"Reached {client.credentials.server} as {_identity(client)}.")
     if (skew := abs(client.clock_skew())) > MAX_SKEW:
         yield Result(Level.WARNING, f"The server's clock and ours are {say_duration(skew)} apart. Synchronise them.")
+    if is_before(version := client.server_version(), OLDEST_SUPPORTED):
+        oldest = ".".join(map(str, OLDEST_SUPPORTED))
+        yield Result(Level.WARNING, f"Kubernetes {version} is older than {oldest}, so some diagnoses may be wrong.")
 
 
 def _identity(client: Client) -> str:

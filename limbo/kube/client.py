@@ -153,6 +153,13 @@ class Client:
         skew = self.clock_skew()
         return datetime.now(UTC) + (skew if abs(skew) > SKEW_IGNORED else timedelta())
 
+    def server_version(self) -> str:
+        """Return the API server's version, such as v1.34.3, or an empty string if it cannot be read."""
+        try:
+            return str(self.request("GET", "/version", retry_for=0).get("gitVersion", ""))
+        except KubeError:
+            return ""
+
     def clock_skew(self) -> timedelta:
         """Return how far the server's clock is ahead of ours, to about a second, from its last Date header."""
         if not self._last_date:

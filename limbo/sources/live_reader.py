@@ -38,10 +38,7 @@ class LiveReader(ClusterReader):
 
     @cached_property
     def _version(self) -> str:
-        try:
-            return str(self._client.request("GET", "/version", retry_for=0).get("gitVersion", ""))
-        except KubeError:
-            return ""
+        return self._client.server_version()
 
     def list_full(
         self, kind: GroupKind, namespace: str | None = None, *, labels: str = "", fields: str = ""

@@ -120,6 +120,12 @@ def test_a_reader_of_everything_passes(check, reader):
     assert not lines(result, "warning")
 
 
+def test_an_unsupported_kubernetes_is_a_warning(check, reader, monkeypatch):
+    monkeypatch.setattr("dashboard.commands.cluster_check.OLDEST_SUPPORTED", (2, 0))
+
+    assert "is older than 2.0" in lines(check("--kubeconfig", reader), "warning")
+
+
 def test_a_missing_permission_to_read_logs_is_only_a_note(check, identity):
     result = check("--kubeconfig", identity(rule("list watch"), REVIEW))
 

@@ -153,6 +153,13 @@ class TestPods:
         assert (taint.recommended, taint.risk, taint.attest) == (False, "high", "Node `a` is switched off.")
         assert "out-of-service-" in taint.follow_up
 
+    @pytest.mark.parametrize(("version", "offered"), [("v1.25.16-gke.1", False), ("v1.26.0", True)])
+    def test_a_taint_is_offered_only_where_kubernetes_acts_on_it(self, cluster, version, offered):
+        cluster.version = lambda: version
+        found = offers(cluster, self.pod(cluster, "Unknown", timedelta(hours=1)))
+
+        assert ("taint-node" in found, "taint" in found["manual"].consequence) == (offered, offered)
+
     def test_a_node_is_not_tainted_twice(self, cluster):
         pod = self.pod(cluster, "Unknown", timedelta(hours=1), taints=[{"key": "node.kubernetes.io/out-of-service"}])
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from datetime import timedelta
 
@@ -18,10 +17,12 @@ from limbo.diagnosis.rules.controllers.status import controller_blockers
 from limbo.diagnosis.rules.registry import object_rule, write_rule
 from limbo.diagnosis.status.admission_match import AdmissionOperation
 from limbo.records import ObjectRecord
+from limbo.server_version import is_before
 
 KUBERNETES = "kubernetes"
 # Each kind has its own watch, so a namespace's DELETED event can arrive just before its last object's.
 REORDERING = timedelta(seconds=3)
+_PODS_FIRST_SINCE = (1, 33)  # when OrderedNamespaceDeletion became the default
 
 
 def spec_finalizers(context: Context, namespace: ObjectRecord) -> tuple[str, ...]:
@@ -49,19 +50,13 @@ def deletable_contents(context: Context, namespace: str) -> list[ObjectRecord]:
     return [record for record in records if (resource := served.get(record.group_kind)) and "delete" in resource.verbs]
 
 
-def _deletes_pods_first(version: str) -> bool:
-    """OrderedNamespaceDeletion is on by default from 1.33. An unknown version counts as new, which blames less."""
-    found = re.match(r"v?1\.(\d+)", version)
-    return not found or int(found[1]) >= 33
-
-
 def _contents(context: Context, namespace: ObjectRecord) -> list[RuleResult]:
     conditions = unstructured.items(context.get_full(namespace), "status", "conditions")
     reported = [condition_evidence(namespace.ref, item) for item in conditions if item.get("status") == "True"]
     contents = deletable_contents(context, namespace.name)
     pods = [record for record in contents if record.group_kind == kinds.POD]
     # Where pods are deleted first, it is normal for the rest to have no deletionTimestamp while one remains.
-    due = pods if pods and _deletes_pods_first(context.cluster.version()) else contents
+    due = pods if pods and not is_before(context.cluster.version(), _PODS_FIRST_SINCE) else contents
     not_deleting = [record for record in due if not record.deletion_timestamp]
     results: list[RuleResult] = [WaitsFor(Relation.CONTAINS, obj) for obj in contents if obj.deletion_timestamp]
     results += apiservice.api_unavailable(context, namespace.ref, reported)

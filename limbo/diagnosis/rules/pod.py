@@ -14,7 +14,7 @@ from limbo.diagnosis.core.kubectl import dry_run_first, kubectl, on, show
 from limbo.diagnosis.core.model import Confidence, Edge, Evidence, Relation
 from limbo.diagnosis.core.results import Blocker, Grace, RuleResult, condition_evidence, new_cause
 from limbo.diagnosis.remedies.manual import manual
-from limbo.diagnosis.remedies.nodes.taint_node import OUT_OF_SERVICE
+from limbo.diagnosis.remedies.nodes.taint_node import OUT_OF_SERVICE, taint_works
 from limbo.diagnosis.rules import admission, control_plane
 from limbo.diagnosis.rules.registry import object_rule
 from limbo.diagnosis.status.reported_errors import warning_events
@@ -42,7 +42,7 @@ def waits_for_kubelet(context: Context, pod: ObjectRecord) -> Iterator[RuleResul
     overdue = Evidence(f"Its grace period of {say_duration(pod.grace_period)} is over.", deadline, show(pod.ref))
     yield from (rejected := list(admission.admission_blockers(context, pod, admission.DELETE)))
     if node is not Missing.UNREADABLE and unstructured.condition(node, "Ready").get("status") != "True":
-        yield _node_lost(pod, ref, node, overdue)
+        yield _node_lost(context, pod, ref, node, overdue)
     elif not rejected:
         although = "its grace period is over"  # completes "It is still Terminating, although …"
         evidence = [*(warning_events(context, pod, from_nodes=True) or ()), overdue]
@@ -56,7 +56,7 @@ def waits_for_kubelet(context: Context, pod: ObjectRecord) -> Iterator[RuleResul
         yield replace(blocker, ready_node=ref if node else None)
 
 
-def _node_lost(pod: ObjectRecord, ref: ObjectRef, node: Json | Missing, overdue: Evidence) -> Blocker:
+def _node_lost(context: Context, pod: ObjectRecord, ref: ObjectRef, node: Json | Missing, overdue: Evidence) -> Blocker:
     reason = f"node `{ref.name}` {'is not Ready' if node else 'no longer exists'}"
     ready = unstructured.condition(node, "Ready")
     state = condition_evidence(ref, ready) if ready else Evidence(text.sentence(reason), None, on("get", ref), ref)
@@ -70,8 +70,11 @@ def _node_lost(pod: ObjectRecord, ref: ObjectRef, node: Json | Missing, overdue:
         advice="Bring the node back, or make sure that it is switched off before you force anything.",
         evidence=(state, overdue),
     )
-    effect = (
-        "If the node comes back, its kubelet finishes the deletion. If you are sure that the machine is off, the taint "
+    effect = "If the node comes back, its kubelet finishes the deletion."
+    if node and not taint_works(context):
+        return Blocker(cause, (manual(cause, f"Bring node `{ref.name}` back", effect, [on("describe", ref)]),))
+    effect += (
+        " If you are sure that the machine is off, the taint "
         "`node.kubernetes.io/out-of-service` makes Kubernetes delete all its pods and detach their volumes."
     )
     taint = kubectl("taint", "node", ref.name, f"{OUT_OF_SERVICE}=nodeshutdown:NoExecute")

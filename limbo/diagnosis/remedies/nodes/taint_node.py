@@ -10,8 +10,14 @@ from limbo.diagnosis.core.results import Blocker
 from limbo.diagnosis.remedies.base import Permission, RemedyType, is_same_object
 from limbo.diagnosis.remedies.write import Inapplicable, Write, WriteTarget
 from limbo.records import Json, ObjectRecord, ObjectRef
+from limbo.server_version import is_before
 
 OUT_OF_SERVICE = "node.kubernetes.io/out-of-service"
+
+
+def taint_works(context: Context) -> bool:
+    """NodeOutOfServiceVolumeDetach is the default from 1.26. Without it, the node's pods stay Terminating."""
+    return not is_before(context.cluster.version(), (1, 26))
 
 
 class TaintNode(RemedyType):
@@ -22,7 +28,7 @@ class TaintNode(RemedyType):
     def offer(self, context: Context, blocker: Blocker, record: ObjectRecord) -> Remedy | None:
         if blocker.cause.code is not CauseCode.NODE_LOST or not (ref := blocker.cause.culprit):
             return None
-        if not (node := context.get(kinds.NODE, None, ref.name)) or _is_tainted(node):
+        if not (node := context.get(kinds.NODE, None, ref.name)) or _is_tainted(node) or not taint_works(context):
             return None
         untaint = kubectl("taint", "node", ref.name, f"{OUT_OF_SERVICE}-")
         return self.new_remedy(
