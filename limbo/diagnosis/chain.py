@@ -14,7 +14,7 @@ from limbo.diagnosis.core.folding import fold
 from limbo.diagnosis.core.kubectl import show
 from limbo.diagnosis.core.model import Edge, Evidence, Relation
 from limbo.diagnosis.core.results import Blocker, ObjectAnalysis, WaitsFor
-from limbo.diagnosis.dispatch import analyze
+from limbo.diagnosis.dispatch import analyze, keep_analysis
 from limbo.diagnosis.rules.control_plane import unexplained
 from limbo.diagnosis.rules.cycles import cycle_blockers
 from limbo.records import ObjectRecord
@@ -103,6 +103,8 @@ def walk(context: Context, record: ObjectRecord, max_depth: int | None = None) -
         for link in analysis.waits_for:
             if (child := link.record).uid not in chain.analyses:
                 chain.analyses[child.uid] = _analysis(context, link)
+                if len(chain.analyses) > MOST_EDGES:  # a change to any of them repeats this walk
+                    keep_analysis(context, child)
                 chain.parents[child.uid] = uid
                 queue.append((child.uid, recreated, depth + 1))
     chain.blockers = _without_own_webhooks([*chain.blockers, *cycle_blockers(chain.analyses)])

@@ -34,6 +34,12 @@ def analyze(context: Context, record: ObjectRecord) -> ObjectAnalysis:
     return context.memoize(("analysis", record.uid), lambda: _analyze(context, record))
 
 
+def keep_analysis(context: Context, record: ObjectRecord) -> None:
+    """Keep the analysis that was just made, and free what was read for it. This is for one of thousands."""
+    context.cache.pin(("analysis", record.uid))
+    context.cache.trim()
+
+
 def _analyze(context: Context, record: ObjectRecord) -> ObjectAnalysis:
     analysis = ObjectAnalysis(record)
     context.dependencies.reads.update(full_keys(record.group_kind, record.namespace, record.name))

@@ -19,6 +19,7 @@ from limbo.diagnosis.core.folding import MAX_DEPTH
 from limbo.diagnosis.core.model import Cause, Confidence, Controller, ControllerStatus, Diagnosis, Evidence, State
 from limbo.diagnosis.core.reader import ClusterReader
 from limbo.diagnosis.core.results import Blocker
+from limbo.diagnosis.dispatch import keep_analysis
 from limbo.diagnosis.remedy_ranking import rank_remedies
 from limbo.diagnosis.rules.control_plane import CONTROL_PLANE_BACKOFF, unexplained
 from limbo.diagnosis.rules.controllers.pending_finalizer import PendingFinalizer, is_control_plane_finalizer
@@ -40,7 +41,11 @@ class Engine:
         records = {
             record.uid: record for record in self.context.cluster.candidates() if namespace in (None, record.ref.scope)
         }
-        return list(filter(None, map(self.diagnose, sorted(records.values(), key=sort_key))))
+        found = []
+        for record in sorted(records.values(), key=sort_key):
+            found.append(self.diagnose(record))
+            keep_analysis(self.context, record)  # its owner or namespace may come later
+        return list(filter(None, found))
 
     def diagnose(self, record: ObjectRecord) -> Diagnosis | None:
         """Return None if the object is neither Terminating nor left over."""

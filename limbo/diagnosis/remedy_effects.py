@@ -67,9 +67,9 @@ def _released_by(context: Context, workload: ObjectRef) -> dict[str, ObjectRef]:
     """Return the deletions that finish once the controller works, because nothing else blocks them."""
     waiting, cured = _by_controller(context).get(workload.uid, {}), {}
     for uid, record in waiting.items():
-        context.cache.trim()
         with context.tracing():
             analysis = analyze(context, record)
+        context.cache.trim()
         if all(_is_cured_with(blocker, workload) for blocker in analysis.blockers):
             cured[uid] = [link.record.uid for link in analysis.waits_for]
     order, released = TopologicalSorter(cured), dict[str, ObjectRef]()

@@ -7,10 +7,12 @@ from datetime import datetime
 from itertools import repeat
 from typing import Any
 
+from limbo import kinds
 from limbo.diagnosis.core.dependencies import Dependencies, widened
 
-# A finding adds about five entries of its own, and each takes about 1 kB.
-MOST_ENTRIES = 6_000
+# A finding adds about five entries of its own. One is its full object, of 10 kB or more.
+MOST_ENTRIES = 2_000
+_LEASES = str(kinds.LEASE)
 
 
 class Entry:
@@ -40,6 +42,7 @@ class Cache:
         self._changed_in: dict[str, int] = {}  # the last revision in which each key changed
         self._recent: dict[Hashable, Entry] = {}
         self._older: dict[Hashable, Entry] = {}
+        self._pinned: dict[Hashable, Entry] = {}
 
     def advance(self, now: datetime, changed: Iterable[str]) -> None:
         self.revision, self._now = self.revision + 1, now
@@ -49,16 +52,26 @@ class Cache:
         return max(map(self._changed_in.get, keys, repeat(0)), default=0) > revision
 
     def get(self, key: Hashable) -> Entry | None:
-        if (entry := self._recent.get(key)) is None:
+        if (entry := (place := self._recent).get(key) or (place := self._pinned).get(key)) is None:
             if (entry := self._older.pop(key, None)) is None:
                 return None
-            self._recent[key] = entry
+            (place := self._recent)[key] = entry
         if entry.checked != self.revision:
-            if (entry.requeue_at and entry.requeue_at <= self._now) or self.changed_since(entry.checked, entry.reads):
-                del self._recent[key]
+            reads = filter(_LEASES.__ne__, entry.reads) if place is self._pinned else entry.reads
+            if (entry.requeue_at and entry.requeue_at <= self._now) or self.changed_since(entry.checked, reads):
+                del place[key]
                 return None
             entry.checked = self.revision
         return entry
+
+    def pin(self, key: Hashable) -> None:
+        """Keep the entry that was just used until it is outdated, however many others there are.
+
+        Leases are not watched, so they count as changed every few seconds. A pinned entry ignores that, as a stored
+        finding does. It must therefore hold conclusions only, and no Lease.
+        """
+        if entry := self._recent.pop(key, None):
+            self._pinned[key] = entry
 
     def put(self, key: Hashable, value: object, dependencies: Dependencies) -> Entry:
         entry = self._recent[key] = Entry(value, dependencies, self.revision)

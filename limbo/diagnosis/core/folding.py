@@ -31,7 +31,9 @@ def fold(
     """
 
     def result(node: N) -> T:
-        return context.memoize(key(node), lambda: combine(node, [result(child) for child in children(node)]))
+        found = context.memoize(key(node), lambda: combine(node, [result(child) for child in children(node)]))
+        context.cache.pin(key(node))
+        return found
 
     # The deepest nodes are computed first, so that `result` never recurses far.
     with context.tracing():

@@ -23,6 +23,7 @@ from limbo.records import GroupKind, ObjectRecord
 
 # Most of the spec of these kinds is immutable, so almost any mutation of an existing object is rejected.
 _IMMUTABLE = (kinds.POD, GroupKind("batch", "Job"), kinds.PVC, kinds.PV)
+_INVALID = re.compile(r'(?<![\w.-])(\w+)(?:\.[\w.-]+)? "([^"]+)" is invalid')
 _CHANGED = re.compile(
     r"immutable|may not (be )?(change|add|remove|update)|cannot (be )?(change|update|modif)|updates to"
     # An error about an immutable struct prints all of it, so the reason at its end is often cut off.
@@ -39,8 +40,7 @@ def _has_no_other_reason(blocker: Blocker) -> bool:
 
 def _rejections(blocker: Blocker, record: ObjectRecord) -> list[Evidence]:
     """Return the errors that call this very object invalid. An object that it creates often has the same name."""
-    invalid = re.compile(rf'\b{record.kind}(\.[\w.-]+)? "{re.escape(record.name)}" is invalid')
-    return [piece for piece in blocker.cause.evidence if invalid.search(piece.quote)]
+    return [piece for piece in blocker.cause.evidence if (record.kind, record.name) in _INVALID.findall(piece.quote)]
 
 
 def suspect_mutations(context: Context, analysis: ObjectAnalysis) -> None:

@@ -13,7 +13,7 @@ from limbo.diagnosis.attribution.candidates import can_list_workloads, candidate
 from limbo.diagnosis.attribution.rbac import can_list_rbac
 from limbo.diagnosis.core import text
 from limbo.diagnosis.core.causes import CauseCode
-from limbo.diagnosis.core.context import Context
+from limbo.diagnosis.core.context import Context, memoized
 from limbo.diagnosis.core.installers import origin_of
 from limbo.diagnosis.core.kubectl import events, kubectl, on, show
 from limbo.diagnosis.core.model import Confidence, Controller, ControllerStatus, Evidence
@@ -151,6 +151,11 @@ def _is_operators_home(namespace: str, pending: PendingFinalizer) -> bool:
     return namespace.endswith(("-system", "-operator")) and bool(words) and words <= names.tokens(pending.finalizer)
 
 
+@memoized
+def _workload_names(context: Context) -> set[str]:
+    return {name for candidate in candidates(context) for name in candidate.names}
+
+
 def _traces(pending: PendingFinalizer) -> Iterator[Evidence]:
     if grant := pending.attribution.spare_role:
         role, kind = grant.role.ref, text.plural(pending.record.kind)
@@ -158,9 +163,7 @@ def _traces(pending: PendingFinalizer) -> Iterator[Evidence]:
     manager, group = pending.manager, pending.record.group_kind.group
     # Only for a kind's own operator. Another program with such a name may well run in another cluster.
     own = not names.is_built_in(group) and names.manager_tokens(manager) & names.tokens(group)
-    unclaimed = not (
-        pending.entry or pending.attribution.leads or any(manager in one.names for one in candidates(pending.context))
-    )
+    unclaimed = not (pending.entry or pending.attribution.leads or manager in _workload_names(pending.context))
     if own and unclaimed and manager.endswith(("-operator", "-controller")):
         yield Evidence(f"`{manager}` added the finalizer, and no workload has that name.")
     namespace = namespace_of(pending.context, pending.record.namespace)
