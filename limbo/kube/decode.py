@@ -80,6 +80,17 @@ class WatchEvent(Struct, gc=False):
     type: str  # ADDED, MODIFIED, DELETED or BOOKMARK
     record: ObjectRecord | None  # None for a BOOKMARK
     resource_version: str
+    about: InvolvedObject | None = None  # only in a watch of Events
+
+
+class InvolvedObject(Struct, gc=False):
+    name: str = ""
+    namespace: str | None = None
+    uid: str = ""
+
+
+class _About(Struct, rename="camel", gc=False):
+    involved_object: InvolvedObject | None = None
 
 
 class _Owner(Struct, rename="camel", gc=False):
@@ -149,7 +160,7 @@ _managers = msgspec.json.Decoder(list[_Manager] | None).decode
 
 def accept(resource: APIResource, *, single: bool = False) -> str:
     """Return the Accept header that requests only what a record needs. `single` is for a get or a watch."""
-    if resource.group_kind in kinds.SPEC_RETAINED:
+    if resource.group_kind in kinds.SPEC_RETAINED or (single and resource.group_kind == kinds.EVENT):
         return JSON
     return METADATA_ONLY if single else METADATA_LIST
 
@@ -184,9 +195,10 @@ def decode_event(resource: APIResource, line: bytes) -> WatchEvent:
         meta = _metadata(event.object)
         full = event.object if resource.group_kind in kinds.SPEC_RETAINED else None
         record = None if event.type == "BOOKMARK" else _record(resource.api_version, resource.kind, meta, full)
+        about = msgspec.json.decode(event.object, type=_About) if resource.group_kind == kinds.EVENT else _About()
     except MALFORMED:
         raise KubeError(f"The watch of {resource.name} is malformed. Check the API service that serves it.") from None
-    return WatchEvent(event.type, record, meta.resource_version or "")
+    return WatchEvent(event.type, record, meta.resource_version or "", about.involved_object)
 
 
 def record_of(obj: Json) -> ObjectRecord:

@@ -7,6 +7,7 @@ from django.utils import timezone
 from dashboard import runtime
 from dashboard.findings.models import Pass
 from dashboard.findings.reconcile import engines, reconciler, stored_cluster
+from limbo import kinds
 from limbo.diagnosis.core.dependencies import ObjectChange
 from limbo.records import GroupKind
 from tests.diagnosis import fake
@@ -25,7 +26,10 @@ class Watched:
         self._stored, self._hidden = {}, None
 
     def store(self, *touched):
-        """`touched` has the records whose status has changed, and the kinds of which any object may have."""
+        """`touched` has the records whose status has changed, and the kinds of which any object may have.
+
+        An ObjectChange in it stands for an event about that object.
+        """
         live, before = self.fake.live, self._stored
         pairs = [(before.get(uid), live.get(uid)) for uid in live | before if before.get(uid) != live.get(uid)]
         now = self.fake.now
@@ -36,8 +40,12 @@ class Watched:
         changed = {}
         revisions.merge(changed, (((new or old).group_kind, [ObjectChange.between(old, new)]) for old, new in pairs))
         for one in touched:
-            is_kind = isinstance(one, GroupKind)
-            revisions.merge(changed, [(one, None) if is_kind else (one.group_kind, [ObjectChange.of_status(one)])])
+            if isinstance(one, GroupKind):
+                revisions.merge(changed, [(one, None)])
+            elif isinstance(one, ObjectChange):
+                revisions.merge(changed, [(kinds.EVENT, [one])])
+            else:
+                revisions.merge(changed, [(one.group_kind, [ObjectChange.of_status(one)])])
         if self._hidden != self.fake.hidden:
             whole = self.fake.served if self._hidden is None else self.fake.hidden ^ self._hidden
             revisions.merge(changed, ((kind, None) for kind in ("?", *whole)))

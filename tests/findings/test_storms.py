@@ -14,6 +14,7 @@ from dashboard.findings.reconcile import engines, reconciler, writer
 from dashboard.findings.reconcile.stored_cluster import StoredCluster
 from limbo import kinds
 from limbo.diagnosis.core import batching, context
+from limbo.diagnosis.core.dependencies import ObjectChange
 from tests.diagnosis.fake import NOW, ago
 from tests.diagnosis.test_properties import world
 from tests.findings.conftest import Watched
@@ -91,6 +92,22 @@ def test_a_new_status_is_read_although_the_object_was_in_a_list(watched, cluster
 
     assert "not empty" in Finding.objects.get(uid=last.uid).body
     assert (cluster.requests - requests, set(diagnosed)) == (1, {last.uid})
+
+
+@pytest.mark.parametrize("has_uid", [True, False])
+def test_a_warning_event_outdates_only_the_object_that_it_is_about(watched, cluster, diagnosed, has_uid):
+    *_, last = storm(cluster, 10)
+    watched.settle()
+    diagnosed.clear()
+    watched.settle(ObjectChange("uid-of-a-healthy-pod", last.namespace, "web"))
+    assert diagnosed == []
+
+    about = {"kind": last.kind, "name": last.name, "uid": last.uid if has_uid else ""}
+    event = {"type": "Warning", "reason": "Failed", "message": "no", "lastTimestamp": ago(minutes=1).isoformat()}
+    cluster.add(kinds.EVENT, "e", last.namespace, top=event | {"involvedObject": about})
+    watched.settle(ObjectChange(about["uid"], last.namespace, last.name))
+
+    assert Finding.objects.get(cause="cleanup-failing").uid == last.uid
 
 
 def test_a_cluster_wide_denial_does_not_decide_for_a_namespace(cluster):

@@ -11,6 +11,7 @@ from django.apps import apps
 from dashboard.sandbox import builders as p
 from dashboard.sandbox.kube import Ref
 from dashboard.sandbox.process import free_port
+from limbo.diagnosis.core.dependencies import ObjectChange
 from limbo.kube import listwatch
 from tests.support import unique, until
 from tests.watcher.harness import (
@@ -28,6 +29,7 @@ from tests.watcher.harness import (
 )
 from watcher.models import Cluster, Coverage, Event, Item, Tombstone
 from watcher.service import Target
+from watcher.store import revisions
 from watcher.watch import reflector, supervisor
 
 pytestmark = pytest.mark.django_db(transaction=True)
@@ -110,6 +112,8 @@ def test_what_is_not_stored_still_moves_a_stamp(watcher, plane, space):
 
     until("stamps", lambda: all(cluster().stamps[kind] != before[kind] for kind in ("PodTemplate", "Event")))
     assert item(obj).mark == "untouched"
+    changed = revisions.between(row.cluster_id, before, cluster().stamps)
+    assert ObjectChange(row.uid, space, ref.name) in set(changed["PodTemplate"]) & set(changed["Event"])
 
 
 def test_a_restart_reconciles_what_changed_meanwhile_and_changes_every_stamp(plane, space):

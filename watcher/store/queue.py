@@ -12,7 +12,7 @@ from concurrent.futures import Future
 from typing import Any, NamedTuple, TypeVar
 
 from limbo.diagnosis.core.dependencies import ObjectChange
-from limbo.records import GroupKind, ObjectRecord
+from limbo.records import GroupKind
 from watcher.store.messages import Change, CoverageUpdate, Entry, KindRemoved, ReadRequest, Status
 
 BATCH = 500  # takes tens of milliseconds to write, which is the longest that a watch event waits
@@ -63,12 +63,12 @@ class WriteQueue:
                 self._slow[change.uid] = change
         self._wake()
 
-    def touch(self, kind: GroupKind, record: ObjectRecord | None = None) -> None:
+    def touch(self, kind: GroupKind, change: ObjectChange | None = None) -> None:
         """Record that this object, or any of its kind, changed in a field that is not stored, such as its status."""
         with self._lock:
             first, objects = not self._touched, self._touched.setdefault(kind, set())
-            if record and objects is not None and len(objects) < MAX_TOUCHED:
-                objects.add(ObjectChange.of_status(record))
+            if change and objects is not None and len(objects) < MAX_TOUCHED:
+                objects.add(change)
             else:
                 self._touched[kind] = None
         if first:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from datetime import datetime
 
+from limbo.diagnosis.core.dependencies import ObjectChange
 from limbo.records import GroupKind, ObjectRecord
 from watcher.store.messages import Change, digest, encode
 from watcher.store.queue import WriteQueue
@@ -27,7 +28,7 @@ class DigestStore:
         if gone or self._differs(record):
             self._write_queue.change(Change(self._kind, record.uid, record, self._now(), witnessed=True, gone=gone))
         else:
-            self._write_queue.touch(self._kind, record)
+            self._write_queue.touch(self._kind, ObjectChange.of_status(record))
 
     def begin_list(self) -> None:
         self._unlisted = set(self._digests)

@@ -6,6 +6,7 @@ import asyncio
 import contextlib
 import time
 
+from limbo.diagnosis.core.dependencies import ObjectChange
 from limbo.kube import listwatch
 from limbo.kube.errors import KubeError
 from limbo.records import APIResource
@@ -21,7 +22,8 @@ async def follow_warnings(context: WatchContext, events: APIResource) -> None:
             async with listwatch.watch(context.session, events, resource_version) as stream:
                 context.write_queue.touch(events.group_kind)  # an event may have arrived between two watches
                 async for event in stream:
-                    if event.record:
-                        context.write_queue.touch(events.group_kind, event.record)
+                    if event.record and (about := event.about):
+                        change = ObjectChange(about.uid, about.namespace or None, about.name)
+                        context.write_queue.touch(events.group_kind, change if about.name else None)
         failures = 1 if time.monotonic() - began > listwatch.LAST_DELAY else failures + 1
         await asyncio.sleep(listwatch.backoff(failures))

@@ -14,7 +14,7 @@ from limbo import kinds
 from limbo.diagnosis.core.dependencies import ANY_KIND
 from limbo.diagnosis.core.grouping import grouped
 from limbo.diagnosis.core.model import State
-from watcher.models import Cluster, Item, column
+from watcher.models import LONG, Cluster, Item, column
 from watcher.store import bulk, revisions
 
 
@@ -42,8 +42,10 @@ class Changes:
         return ANY_KIND in self.keys or any(change.in_record for _, change in self._objects)
 
     def with_own_changes(self) -> Iterable[str]:
-        """Return the UIDs of the open findings whose object has a new status, or whose dependents have changed."""
-        uids = {change.uid for kind, change in self._objects if not change.in_record and kind != str(kinds.EVENT)}
+        """Return the UIDs of the open findings whose object has a new status or event, or changed dependents."""
+        uids = {change.uid for _, change in self._objects if not change.in_record}
+        if names := {column(change.name, LONG) for _, change in self._objects if not change.uid}:
+            uids.update(Finding.objects.open().filter(cluster=self._row, name__in=names).values_list("uid", flat=True))
         return dependents.open_findings(self._row, uids.union(*(change.owners for _, change in self._objects)))
 
     def undiagnosed(self, everything: bool) -> list[str]:

@@ -30,7 +30,8 @@ from watcher.models import Cluster
 
 BATCH = 250
 SLICE, LONG_SLICE = 0.02, 0.25  # seconds of work between two checks for new deletions
-SWEEP = MAX_POLL
+# Every finding is diagnosed again this often. With thousands, that is spaced out to use 2% of the time.
+SWEEP, SLOWEST_SWEEP = MAX_POLL, timedelta(minutes=30)
 HEARTBEAT = timedelta(seconds=30)  # run at least this often, so that pages can detect dead workers
 BACKLOG_FROM = BATCH  # fewer waiting objects than this are diagnosed too soon to be worth reporting
 
@@ -101,7 +102,7 @@ class Reconciler:
         self.recheck_at: datetime | None = None
         # After an outage, `finished` must wait until every finding is current. Alerts rely on that.
         self.reports_progress = state.finished is not None and now - state.finished < 4 * HEARTBEAT
-        self.saved = time.monotonic()
+        self.saved, self.cpu_at_start = time.monotonic(), time.thread_time()
 
     def run(self) -> None:
         state = self.state
@@ -208,7 +209,8 @@ class Reconciler:
         rows = Finding.objects.open().filter(cluster=self.row).order_by("since")
         self._drain([uid for uid in rows.values_list("uid", flat=True) if uid not in self.diagnosed], False)
         dependents.prune(self.row.pk)
-        self.state.sweep_at = timezone.now() + SWEEP
+        spent = timedelta(seconds=time.thread_time() - self.cpu_at_start)
+        self.state.sweep_at = timezone.now() + min(SLOWEST_SWEEP, max(SWEEP, 50 * spent))
 
     def _rediagnose(self) -> None:
         """Diagnose the findings whose dependencies have changed."""

@@ -13,6 +13,7 @@ from datetime import datetime
 
 from msgspec import Struct
 
+from limbo import kinds
 from limbo.diagnosis.core.model import Unchecked
 from limbo.records import GroupKind, ObjectRecord
 
@@ -94,10 +95,11 @@ def waiting_key(incident_or_uid: str) -> str:
 
 
 def own_keys(record: ObjectRecord) -> set[str]:
-    """Return the narrow keys that select only this object, or its dependents."""
+    """Return the narrow keys that select only this object, its events or its dependents."""
     kind, namespace, name = record.group_kind, record.namespace, f"name={record.name}"
     return {
         _key(kind, _FULL, namespace, name),
+        _key(kinds.EVENT, _FULL, namespace, name),
         _key(kind, _METADATA, namespace, name),
         _key(kind, _METADATA, None, f"uid={record.uid}"),
         _key(ANY_KIND, _METADATA, None, f"owner={record.uid}"),
@@ -114,7 +116,10 @@ def widened(keys: Collection[str]) -> Collection[str]:
 
 
 class ObjectChange(Struct, frozen=True, array_like=True, gc=False):
-    """A change to one object, with enough of its metadata to tell which reads it affects."""
+    """A change to one object, with enough of its metadata to tell which reads it affects.
+
+    For an Event, the fields are those of the object that it is about, and the UID may be empty.
+    """
 
     uid: str
     namespace: str | None

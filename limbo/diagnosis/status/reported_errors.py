@@ -14,6 +14,7 @@ from limbo import kinds
 from limbo.diagnosis.attribution import names
 from limbo.diagnosis.core import unstructured
 from limbo.diagnosis.core.context import Context, Missing, memoized
+from limbo.diagnosis.core.dependencies import full_keys
 from limbo.diagnosis.core.grouping import grouped
 from limbo.diagnosis.core.kubectl import events, show
 from limbo.diagnosis.core.model import Evidence, EvidenceSource
@@ -108,7 +109,13 @@ def warning_events(
     context: Context, record: ObjectRecord, from_nodes: bool = False, wanted: Callable[[Json], bool] | None = None
 ) -> list[Evidence] | None:
     """Return the latest Warning event for each reason, newest first, or None if events cannot be read."""
-    if (by_object := _warnings(context, record.namespace)) is None:
+    with context.tracing() as read:
+        by_object = _warnings(context, record.namespace)
+    # The whole namespace's events are read at once, but those about other objects do not affect this one.
+    read.reads -= {full_keys(kinds.EVENT, record.namespace)[1]}
+    read.reads.update(full_keys(kinds.EVENT, record.namespace, record.name))
+    context.dependencies.absorb(read)
+    if by_object is None:
         return None
     return _latest_events(record, by_object, "Warning event", from_nodes, wanted)
 
