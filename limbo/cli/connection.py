@@ -30,6 +30,7 @@ from limbo.kube.discovery import Discovery, discover
 from limbo.records import Json
 from limbo.remote import logins
 from limbo.remote.client import Server
+from limbo.sources.list_all import ListKind, records_only
 from limbo.sources.live import LiveCluster
 from limbo.sources.memory import MemoryCluster
 
@@ -132,7 +133,7 @@ class Connection(Session):
         with terminal.progress(f"Connecting to {self.name}", self.quiet, logged=False):
             return discover(self.client)
 
-    def read(self, *namespaces: str | None) -> LiveCluster:
+    def read(self, *namespaces: str | None, read: ListKind = records_only) -> LiveCluster:
         """List every kind. Where RBAC forbids that, list `namespaces` instead, or else the default namespace."""
         discovery = self.discovery
         with terminal.progress(f"Reading {self.name}", self.quiet) as update:
@@ -143,12 +144,15 @@ class Connection(Session):
                 namespaces=list(dict.fromkeys(filter(None, namespaces))) or [self.namespace],
                 exclude=self.exclude,
                 progress=lambda done, total: update(f"Reading {self.name}: {done} of {total} kinds"),
+                read=read,
             )
 
-    def open(self, *namespaces: str | None, dry_run: bool = False, logs: bool = True) -> MemoryCluster:
+    def open(
+        self, *namespaces: str | None, dry_run: bool = False, logs: bool = True, read: ListKind = records_only
+    ) -> MemoryCluster:
         """Return the files of --from, or else `read` the cluster."""
         if not self.files:
-            return self.read(*namespaces).allow(dry_run, logs)
+            return self.read(*namespaces, read=read).allow(dry_run, logs)
         if dry_run:
             raise UsageError("--server-dry-run needs a cluster, so it cannot be used with --from.")
         return self.files if logs else self.files.without_logs()

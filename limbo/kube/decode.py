@@ -59,6 +59,7 @@ MALFORMED = (msgspec.DecodeError, UnicodeDecodeError)
 _NULL = Raw(b"null")
 
 T = TypeVar("T")
+Item = TypeVar("Item")
 _Time = Annotated[datetime, msgspec.Meta(tz=True)]
 
 
@@ -126,8 +127,8 @@ class _ListMeta(Struct, rename="camel"):
     continue_token: str | None = field(default=None, name="continue")
 
 
-class _List(Struct):
-    items: list[Raw] | None  # required, so that another document is not mistaken for an empty list
+class _List(Struct, Generic[T]):
+    items: list[T] | None  # required, so that another document is not mistaken for an empty list
     metadata: _ListMeta = field(default_factory=_ListMeta)
 
 
@@ -152,7 +153,8 @@ class _Manager(Struct, gc=False):
 
 
 _object = msgspec.json.Decoder(_Object).decode
-_list = msgspec.json.Decoder(_List).decode
+_list = msgspec.json.Decoder(_List[Raw]).decode
+_metadata_list = msgspec.json.Decoder(_List[_Object]).decode
 decode_json = msgspec.json.Decoder(Json).decode
 _event = msgspec.json.Decoder(_Event).decode
 _managers = msgspec.json.Decoder(list[_Manager] | None).decode
@@ -166,22 +168,35 @@ def accept(resource: APIResource, *, single: bool = False) -> str:
 
 
 def decode_list(resource: APIResource, body: bytes) -> Page[ObjectRecord]:
+    if resource.group_kind not in kinds.SPEC_RETAINED:
+        # One pass is faster. If it fails, the second finds out whether only some items are invalid.
+        with suppress(*MALFORMED):
+            api_version, kind = resource.api_version, resource.kind
+            return _decoded(_metadata_list(body), lambda item: _record(api_version, kind, item.metadata, None))
+    return decode_page(resource, body, record_decoder(resource))
+
+
+def record_decoder(resource: APIResource) -> Callable[[Raw], ObjectRecord]:
+    """Return a function that decodes one item of a list of this resource."""
     api_version, kind, retained = resource.api_version, resource.kind, resource.group_kind in kinds.SPEC_RETAINED
-    return _page(resource, body, lambda item: _record(api_version, kind, _metadata(item), item if retained else None))
+    return lambda item: _record(api_version, kind, _metadata(item), item if retained else None)
 
 
 def decode_full_list(resource: APIResource, body: bytes) -> Page[Json]:
     """Decode a page of full objects. The API server omits apiVersion and kind from the items, so they are added."""
     type_meta = {"apiVersion": resource.api_version, "kind": resource.kind}
-    return _page(resource, body, lambda item: decode_json(item) | type_meta)
+    return decode_page(resource, body, lambda item: decode_json(item) | type_meta)
 
 
-def _page(resource: APIResource, body: bytes, decode_item: Callable[[Raw], T]) -> Page[T]:
+def decode_page(resource: APIResource, body: bytes, decode_item: Callable[[Raw], T]) -> Page[T]:
     try:
-        page = _list(body)
-        items = list(map(decode_item, page.items or ()))
+        return _decoded(_list(body), decode_item)
     except MALFORMED:
         raise KubeError(f"The list of {resource.name} is malformed. Check the API service that serves it.") from None
+
+
+def _decoded(page: _List[Item], decode_item: Callable[[Item], T]) -> Page[T]:
+    items = list(map(decode_item, page.items or ()))
     return Page(items, page.metadata.resource_version or "", page.metadata.continue_token or "")
 
 

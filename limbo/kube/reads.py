@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import TypeVar
+
 from limbo.kube import decode
 from limbo.kube.client import Client
 from limbo.kube.errors import ApiError
@@ -12,18 +15,31 @@ from limbo.records import APIResource, ObjectRecord
 # without a limit gets a 429.
 PAGE = 5000
 
+T = TypeVar("T")
+
 
 def list_records(
     client: Client, resource: APIResource, namespace: str | None = None, labels: str = ""
 ) -> list[ObjectRecord]:
-    """List a kind's records. Unless the client is `consistent`, they come from the API server's watch cache.
+    return list_items(client, resource, decode.decode_list, decode.accept(resource), namespace, labels)
+
+
+def list_items(
+    client: Client,
+    resource: APIResource,
+    decode_page: Callable[[APIResource, bytes], decode.Page[T]],
+    accept: str,
+    namespace: str | None = None,
+    labels: str = "",
+) -> list[T]:
+    """List a kind. Unless the client is `consistent`, the items come from the API server's watch cache.
 
     That cache is several times faster than etcd, and at most moments behind it.
     """
     query = {"limit": str(PAGE), "labelSelector": labels, "resourceVersion": "" if client.consistent else "0"}
 
-    def read(served: APIResource, retry_for: float) -> list[ObjectRecord]:
-        return client.list_pages(served, namespace, query, decode.decode_list, decode.accept(served), retry_for)
+    def read(served: APIResource, retry_for: float) -> list[T]:
+        return client.list_pages(served, namespace, query, decode_page, accept, retry_for)
 
     return in_any_version(resource, read)
 

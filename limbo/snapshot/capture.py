@@ -11,7 +11,6 @@ from functools import partial
 import msgspec
 from msgspec.structs import replace
 
-from limbo import kinds
 from limbo.config.schema import Config
 from limbo.diagnosis.attribution.names import is_built_in
 from limbo.diagnosis.core.model import EvidenceSource
@@ -21,22 +20,14 @@ from limbo.diagnosis.engine import Engine
 from limbo.diagnosis.status.log_lines import parse
 from limbo.preflight.risks import deletion_risks
 from limbo.records import AccessReview, APIResource, BlindSpot, Container, GroupKind, Json, ObjectRecord
+from limbo.snapshot.listing import ALWAYS, NEVER, Scrubbed
 from limbo.snapshot.pseudonyms import Pseudonyms
+from limbo.snapshot.samples import samples
 from limbo.snapshot.scrub import scrub
 from limbo.sources.file_cluster import FileCluster, Snapshot
 from limbo.sources.list_all import WORKERS
 from limbo.sources.memory import Listing, MemoryCluster
 
-# A preflight of any target can read the full objects of these kinds.
-_ALWAYS = frozenset(
-    (
-        *(kinds.NAMESPACE, kinds.NODE, kinds.POD, kinds.SERVICE, kinds.ENDPOINT_SLICE, kinds.EVENT, kinds.LEASE),
-        *(kinds.PVC, kinds.PV, kinds.ATTACHMENT, kinds.API_SERVICE, kinds.CRD, *kinds.WORKLOADS),
-        *(kinds.MUTATING_WEBHOOKS, kinds.VALIDATING_WEBHOOKS, kinds.POLICY, kinds.POLICY_BINDING),
-        GroupKind("policy", "PodDisruptionBudget"),
-    )
-)
-_NEVER = (kinds.SECRET, kinds.CONFIG_MAP)
 _OTHER_FIELDS = ("format", "version", "taken", "server_version", "resources")
 
 
@@ -76,9 +67,7 @@ def capture(cluster: MemoryCluster, config: Config, namespaces: Sequence[str]) -
     finalized = [record for record in cluster.records() if record.finalizers]
     groups = {record.group_kind.group for record in finalized}
     wanted = {
-        kind
-        for kind in cluster.resources()
-        if kind in _ALWAYS or (kind.group in groups and not is_built_in(kind.group))
+        kind for kind in cluster.resources() if kind in ALWAYS or (kind.group in groups and not is_built_in(kind.group))
     }
     wanted |= {record.group_kind for record in finalized}
     listings = _with_objects(cluster, cluster.listings, wanted, namespaces)
@@ -91,7 +80,7 @@ def capture(cluster: MemoryCluster, config: Config, namespaces: Sequence[str]) -
     evidence = (piece for found in engine.diagnose_all() for cause in found.causes for piece in cause.evidence)
     quotes = {piece.quote for piece in evidence if piece.source is EvidenceSource.LOG}
     held = {record.kind.lower() for record in cluster.deleting()} - {"secret"}
-    deletion_risks(engine.context, finalized)
+    deletion_risks(engine.context, samples(listings))
     listings = _with_objects(cluster, listings, recorder.kinds - wanted, namespaces)
     return Snapshot(
         cluster=cluster.name,
@@ -114,7 +103,7 @@ def _failed_groups(cluster: ClusterReader) -> list[BlindSpot]:
 def _with_objects(
     cluster: MemoryCluster, listings: Mapping[GroupKind, Listing], wanted: set[GroupKind], namespaces: Sequence[str]
 ) -> dict[GroupKind, Listing]:
-    ordered = sorted(kind for kind in wanted if kind in cluster.resources() and kind not in _NEVER)
+    ordered = sorted(kind for kind in wanted if kind in cluster.resources() and kind not in NEVER)
     with ThreadPoolExecutor(WORKERS) as pool:
         found = dict(zip(ordered, pool.map(partial(_read, cluster, namespaces), ordered), strict=True))
     return {**listings, **{kind: listing for kind, listing in found.items() if listing}}
@@ -122,6 +111,8 @@ def _with_objects(
 
 def _read(cluster: MemoryCluster, namespaces: Sequence[str], kind: GroupKind) -> Listing | None:
     listing = cluster.listings.get(kind) or Listing([])
+    if isinstance(listing.objects, Scrubbed):
+        return listing
     if kind in cluster.listings and not listing.records:
         return replace(listing, objects=[])
     if (objects := cluster.list_full(kind)) is None:

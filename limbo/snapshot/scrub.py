@@ -1,4 +1,8 @@
-"""Removes from a full object what may be secret, and what no rule reads."""
+"""Removes from a full object what may be secret, and what no rule reads.
+
+Objects of one kind repeat each other: a workload's pods have the same containers, volumes and labels. So an object is
+decoded only as far as its parts, and equal parts are scrubbed once. The results share them, and must not be modified.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +10,10 @@ import hashlib
 import os
 import re
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypedDict
+
+import msgspec
+from msgspec import Raw
 
 from limbo import kinds
 from limbo.diagnosis.core import unstructured
@@ -34,6 +41,30 @@ _NAME_FIELD, _NAME = re.compile(r"(^n|N)ame(space)?$"), re.compile(r"[a-z0-9.-]+
 _REVISIONS = (kinds.DEPLOYMENT, GroupKind("apps", "ReplicaSet"))
 _KEY = os.urandom(16)  # never saved, so a digest cannot be used to guess a value
 LONGEST_TEXT = 4096
+# The API server adds this volume to each pod. No rule reads its random suffix, which would make every pod different.
+_TOKEN_VOLUME = re.compile(rb'"name":"kube-api-access-[a-z0-9]{5}"')
+
+
+class _Metadata(TypedDict, total=False):
+    """The metadata that is saved. Only the Raw fields can hold free text."""
+
+    name: Any
+    generateName: Any
+    namespace: Any
+    uid: Any
+    resourceVersion: Any
+    generation: Any
+    creationTimestamp: Any
+    deletionTimestamp: Any
+    deletionGracePeriodSeconds: Any
+    labels: Raw
+    annotations: Raw
+    ownerReferences: Raw
+    finalizers: Raw
+
+
+_parts = msgspec.json.Decoder(dict[str, Raw]).decode
+_metadata = msgspec.json.Decoder(_Metadata).decode
 
 
 @lru_cache(8192)
@@ -70,15 +101,27 @@ def _fields(obj: Json, parent: str, compared: bool) -> Json:
         elif not _is_dropped(key) or (key == "values" and "operator" in obj):  # a selector's values are label values
             kept[key] = _scrubbed(value, key, compared)
         elif compared:
-            kept[key] = _digests(value)
-        elif key == "env" and (sources := [entry for entry in unstructured.items(obj, key) if "valueFrom" in entry]):
+            kept[key] = _digests(_decoded(value))
+        elif key == "env" and (sources := [one for one in unstructured.items(_decoded(value)) if "valueFrom" in one]):
             kept[key] = _scrubbed(sources, key, compared)  # a cleanup may need the Secret that one names
-        elif key == "parameters" and (bucket := unstructured.string(value, "bucketName")):
+        elif key == "parameters" and (bucket := unstructured.string(_decoded(value), "bucketName")):
             kept[key] = {"bucketName": bucket}  # Rook does not delete a bucket that the StorageClass names
     return kept
 
 
+def _decoded(value: Any) -> Any:
+    return msgspec.json.decode(value) if isinstance(value, Raw) else value
+
+
+@lru_cache(8192)
+def _part(encoded: bytes, field: str, compared: bool) -> Any:
+    in_parts = field in ("spec", "status") and encoded.startswith(b"{")
+    return _scrubbed(_parts(encoded) if in_parts else msgspec.json.decode(encoded), field, compared)
+
+
 def _scrubbed(value: Any, field: str, compared: bool) -> Any:
+    if isinstance(value, Raw):
+        return _part(bytes(value), field, compared)
     if isinstance(value, dict):
         return _fields(value, field, compared)
     if isinstance(value, list):
@@ -86,10 +129,17 @@ def _scrubbed(value: Any, field: str, compared: bool) -> Any:
     return _text(value, field) if isinstance(value, str) else value
 
 
-def scrub(kind: GroupKind, obj: Json) -> Json:
-    meta = {key: value for key, value in obj["metadata"].items() if key != "managedFields"}
-    rest = {key: value for key, value in obj.items() if key != "metadata"}
-    scrubbed = _fields(rest, "", kind in _REVISIONS) | {"metadata": _fields(meta, "", False)}
+def scrub(kind: GroupKind, obj: Json | Raw) -> Json:
+    """Return the object as a snapshot saves it. It can be given as JSON that has not been decoded."""
+    parts = _parts(obj if isinstance(obj, Raw) else msgspec.json.encode(obj))
+    encoded_meta = parts.pop("metadata", b"{}")
+    meta: Json = _metadata(encoded_meta)  # type: ignore[assignment]
+    for key in ("labels", "annotations", "ownerReferences", "finalizers"):
+        if key in meta:
+            meta[key] = _part(bytes(meta[key]), key, False)
     if kind in kinds.NOT_WATCHED:
-        scrubbed["metadata"]["managedFields"] = [{"manager": name} for name in sorted(unstructured.field_managers(obj))]
-    return scrubbed
+        managers = unstructured.field_managers({"metadata": msgspec.json.decode(encoded_meta)})
+        meta["managedFields"] = [{"manager": name} for name in sorted(managers)]
+    if kind == kinds.POD and "spec" in parts:
+        parts["spec"] = Raw(_TOKEN_VOLUME.sub(b'"name":"kube-api-access"', parts["spec"]))
+    return _fields(parts, "", kind in _REVISIONS) | {"metadata": meta}

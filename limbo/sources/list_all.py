@@ -22,6 +22,11 @@ EXCLUDED = "excluded by the config file"
 FORBIDDEN = "no RBAC permission to list it"
 
 Progress = Callable[[int, int], None]  # called with the number of kinds listed so far, and the total
+ListKind = Callable[[Client, APIResource], Listing]  # lists one kind across the cluster, or raises KubeError
+
+
+def records_only(client: Client, resource: APIResource) -> Listing:
+    return Listing(list_records(client, resource))
 
 
 def list_all(
@@ -30,12 +35,13 @@ def list_all(
     namespaces: Sequence[str],
     exclude: tuple[str, ...],
     progress: Progress,
+    read: ListKind = records_only,
 ) -> dict[GroupKind, Listing]:
     """List the resources in parallel. Raise KubeError if the API server becomes unreachable."""
     listings: dict[GroupKind, Listing] = {}
     pool = ThreadPoolExecutor(WORKERS)
     try:
-        pending = {pool.submit(_list_kind, client, resource, namespaces, exclude): resource for resource in resources}
+        pending = {pool.submit(_list_kind, client, each, namespaces, exclude, read): each for each in resources}
         for done, future in enumerate(as_completed(pending), 1):
             listings[pending[future].group_kind] = future.result()
             progress(done, len(pending))
@@ -52,11 +58,13 @@ def is_excluded(exclude: tuple[str, ...], name: str) -> bool:
     return bool(exclude) and matches(exclude, name)
 
 
-def _list_kind(client: Client, resource: APIResource, namespaces: Sequence[str], exclude: tuple[str, ...]) -> Listing:
+def _list_kind(
+    client: Client, resource: APIResource, namespaces: Sequence[str], exclude: tuple[str, ...], read: ListKind
+) -> Listing:
     if is_excluded(exclude, resource.name):
         return Listing([], BlindSpot.of(resource, EXCLUDED, excluded=True))
     try:
-        return Listing(list_records(client, resource))
+        return read(client, resource)
     except KubeError as error:
         if error.status == 403:
             return _list_in_namespaces(client, resource, namespaces)

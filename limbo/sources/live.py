@@ -11,7 +11,7 @@ from limbo.kube.client import Client
 from limbo.kube.discovery import Discovery, discover
 from limbo.kube.errors import KubeError
 from limbo.records import BlindSpotCode, DeletedObject, GroupKind, ObjectRecord
-from limbo.sources.list_all import Progress, is_excluded, list_all, tracked_resources
+from limbo.sources.list_all import ListKind, Progress, is_excluded, list_all, records_only, tracked_resources
 from limbo.sources.live_reader import LiveReader
 from limbo.sources.memory import Listing, MemoryCluster
 
@@ -52,13 +52,14 @@ class LiveCluster(MemoryCluster):
         exclude: tuple[str, ...] = (),
         deleted: Iterable[DeletedObject] = (),
         progress: Progress = lambda done, total: None,
+        read: ListKind = records_only,
     ) -> LiveCluster:
         """List every kind. Raise KubeError if the API server cannot be reached.
 
         A kind that is forbidden cluster-wide is listed in `namespaces`. `deleted` is history that the caller collected.
         """
         discovery = discovery or discover(client)
-        listings = list_all(client, tracked_resources(discovery), namespaces, exclude, progress)
+        listings = list_all(client, tracked_resources(discovery), namespaces, exclude, progress, read)
         if removed := _removed_kinds(client, listings):
             remaining = {kind: resource for kind, resource in discovery.resources.items() if kind not in removed}
             discovery = replace(discovery, resources=remaining)

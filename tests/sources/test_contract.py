@@ -13,6 +13,7 @@ from limbo.config.schema import Config
 from limbo.kube.client import Client
 from limbo.kube.credentials import Credentials
 from limbo.snapshot.capture import capture
+from limbo.snapshot.listing import list_kind
 from limbo.sources.dumps import read_files
 from limbo.sources.live import LiveCluster
 from tests.support import unique
@@ -30,13 +31,11 @@ def space(stage):
 
 @pytest.fixture(scope="module", params=["live", "snapshot", "dump"])
 def source(request, plane, space, tmp_path_factory):
-    live, file = (
-        LiveCluster.read(Client(Credentials.load(str(plane.kubeconfig), None))),
-        tmp_path_factory.mktemp("source") / "file",
-    )
+    file = tmp_path_factory.mktemp("source") / "file"
     if request.param == "live":
-        return live
+        return LiveCluster.read(Client(Credentials.load(str(plane.kubeconfig), None)))
     if request.param == "snapshot":
+        live = LiveCluster.read(Client(Credentials.load(str(plane.kubeconfig), None)), read=list_kind)
         file.write_bytes(gzip.compress(msgspec.json.encode(capture(live, Config(), ()))))
     else:
         command = [

@@ -117,3 +117,19 @@ def test_a_name_is_replaced_where_it_is_a_key(tmp_path):
     live = cluster_of(tmp_path, obj("v1", "Namespace", "quixote"), BUCKET | {"status": {"copies": {"quixote": 1}}})
 
     assert b"quixote" not in msgspec.json.encode(redacted(capture(live, CONFIG, [])))
+
+
+def test_the_pods_of_one_workload_share_their_scrubbed_spec():
+    def pod(suffix):
+        mount = {"name": f"kube-api-access-{suffix}"}
+        spec = {"volumes": [mount], "containers": [{"name": "app", "args": [SECRET], "volumeMounts": [mount]}]}
+        return scrub(kinds.POD, obj("v1", "Pod", f"web-{suffix}", "shop", spec=spec))
+
+    assert pod("b2c4d")["spec"] is pod("x7kqs")["spec"]
+    assert pod("b2c4d")["spec"]["containers"] == [{"name": "app", "volumeMounts": [{"name": "kube-api-access"}]}]
+
+
+def test_a_value_that_is_kept_in_one_field_is_still_masked_in_another():
+    saved = [scrub(BUCKETS, BUCKET | {"spec": {field: "opensesame"}})["spec"] for field in ("region", "password")]
+
+    assert saved == [{"region": "opensesame"}, {"password": "[masked]"}]

@@ -6,6 +6,7 @@ import gc
 import gzip
 import os
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Annotated
 
@@ -20,6 +21,7 @@ from limbo.cli.terminal import Exit
 from limbo.config.errors import UsageError
 from limbo.diagnosis.core.text import counted
 
+MEMBER_SIZE = 4 * 2**20
 NOT_PROMISED = (
     "Kinds, API groups, finalizers and common words are not replaced, nor is a name that appears only in a sentence. "
     "Read the file before you publish it."
@@ -38,15 +40,16 @@ def snapshot(
     Exit codes: 0 saved, 2 error, 3 saved but some kinds could not be read.
     """
     from limbo.snapshot.capture import capture, cause_counts, redacted  # a late import keeps --help fast
+    from limbo.snapshot.listing import list_kind
 
     if (file.exists() and not file.is_file()) or not os.access(file.absolute().parent, os.W_OK):
         raise UsageError(f"Cannot write {file}. Name a file in a folder that exists and that you may write to.")
     gc.disable()  # the objects are millions of dicts, which the collector would scan many times and never free
-    cluster = connection.open(logs=not no_logs)
+    cluster = connection.open(logs=not no_logs, read=list_kind)
     with terminal.progress("Reading the full objects", connection.quiet, logged=False):
         taken = capture(cluster, connection.config, [connection.namespace])
         saved = redacted(taken) if redact else taken
-    _write(file, gzip.compress(msgspec.json.encode(saved), compresslevel=4, mtime=0))
+    _write(file, _compressed(msgspec.json.encode(saved)))
     objects = len(cluster.records())
     if redact:
         terminal.note(NOT_PROMISED)
@@ -61,6 +64,14 @@ def snapshot(
         spots = document(cluster.name, (), cluster.blind_spots())["blind_spots"]
         connection.print({"file": str(file), "objects": objects, "redacted": redact, "blind_spots": spots})
     return exit_code((), cluster.blind_spots())
+
+
+def _compressed(content: bytes) -> bytes:
+    """Compress in parallel. A gzip file can have several members, which every reader joins."""
+    view = memoryview(content)
+    pieces = (view[start : start + MEMBER_SIZE] for start in range(0, len(view), MEMBER_SIZE))
+    with ThreadPoolExecutor() as pool:
+        return b"".join(pool.map(lambda piece: gzip.compress(piece, compresslevel=3, mtime=0), pieces))
 
 
 def _write(file: Path, content: bytes) -> None:
