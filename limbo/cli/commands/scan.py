@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import gc
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from importlib import import_module
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -20,6 +23,7 @@ from limbo.diagnosis.core.model import State
 from limbo.diagnosis.core.text import counted
 from limbo.records import BlindSpotCode, Json
 from limbo.sources.memory import MemoryCluster
+from limbo.sources.prefetch import Prefetcher
 
 if TYPE_CHECKING:
     from limbo.diagnosis.core.context import Context
@@ -42,6 +46,7 @@ def scan(
 
     Exit codes: 0 clean, 1 stuck, left over or at risk, 2 error, 3 nothing found but some kinds could not be read.
     """
+    gc.set_threshold(100_000)  # nearly all that a scan allocates stays in use, so frequent collections free nothing
     if everywhere:
         connection.asked_namespace = None
     scan_one = partial(_result, risks=risks, dry_run=dry_run, no_logs=no_logs)
@@ -58,9 +63,9 @@ def scan(
 
 
 def _result(connection: Connection | ServerConnection, risks: bool, dry_run: bool, no_logs: bool) -> Scan:
-    from limbo.remote.results import Scan  # a late import keeps --help and completion fast
-
     if isinstance(connection, ServerConnection):
+        from limbo.remote.results import Scan  # a late import keeps --help and completion fast
+
         result = connection.get("scan", Scan, risks=risks)
     else:
         result = _scan(connection, risks, dry_run, no_logs)
@@ -80,11 +85,25 @@ def _exit_code(result: Scan) -> Exit:
     return Exit.FOUND if result.risks else exit_code(result.findings, result.blind_spots)
 
 
+def _load_engine() -> None:
+    """Import the engine, its plugins and its catalog."""
+    from limbo.diagnosis.core import catalog, plugins
+
+    for package in ("limbo.remote.results", "limbo.diagnosis.engine"):
+        import_module(package)
+    for package in ("integrations", "rules", "remedies"):
+        plugins.load_modules(f"limbo.diagnosis.{package}")
+    catalog.built_in()
+
+
 def _scan(connection: Connection, risks: bool, dry_run: bool, no_logs: bool) -> Scan:
+    namespace = connection.asked_namespace
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(_load_engine)  # while the API server works on the lists
+        cluster = connection.open(dry_run=dry_run, logs=not no_logs, read=Prefetcher(namespace))
     from limbo.diagnosis.engine import Engine
     from limbo.remote.results import Scan
 
-    cluster, namespace = connection.open(dry_run=dry_run, logs=not no_logs), connection.asked_namespace
     _check_namespace(cluster, namespace)
     with terminal.progress("Diagnosing", connection.quiet, logged=False):
         engine = Engine(cluster, connection.config)
