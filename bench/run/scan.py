@@ -18,8 +18,10 @@ from bench.run.testbed import MB, Row, Testbed, at_most
 from tests.support.server import LIMBO, environment
 
 RUNS = 3
-FASTER = 12
+FASTER = 20
 SNAPSHOT_MEGABYTES = 10
+# This is kubectl's fastest form that shows the Terminating objects. `-o json` takes longer to print.
+COLUMNS = "DELETED:.metadata.deletionTimestamp,KIND:.kind,NAMESPACE:.metadata.namespace,NAME:.metadata.name"
 
 # A child inherits its parent's peak memory, so this small process starts the command instead of the benchmark.
 _MEASURE = """
@@ -48,11 +50,14 @@ def measure(testbed: Testbed) -> list[Row]:
         "get",
         ",".join(cluster_objects.kinds(testbed.kube)),
         "--all-namespaces",
+        "--no-headers",
+        f"--output=custom-columns={COLUMNS}",
+        f"--kubeconfig={testbed.plane.kubeconfig}",
         f"--cache-dir={testbed.dir / 'kubectl'}",
     ]
-    peer = _cost([str(testbed.plane.bin / "kubectl"), *get, *common], out, exit_code=0)
+    peer = _cost([str(testbed.plane.bin / "kubectl"), *get], out, exit_code=0)
     with out.open() as lines:
-        if (deleting := sum('"deletionTimestamp":' in line for line in lines)) != len(stuck):
+        if (deleting := sum(not line.startswith("<none>") for line in lines)) != len(stuck):
             raise AssertionError(f"kubectl listed {deleting} Terminating objects of {len(stuck)}")
     times = peer.seconds / mine.seconds
     both = f"{mine.seconds:.1f} s", f"{peer.seconds:.1f} s, `kubectl get`"
