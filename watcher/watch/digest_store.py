@@ -9,13 +9,15 @@ from limbo.diagnosis.core.dependencies import ObjectChange
 from limbo.records import GroupKind, ObjectRecord
 from watcher.store.messages import Change, digest, encode
 from watcher.store.queue import WriteQueue
+from watcher.watch.packed_digests import PackedDigests
 
 
 class DigestStore:
     def __init__(
         self, kind: GroupKind, digests: dict[str, int], write_queue: WriteQueue, now: Callable[[], datetime]
     ) -> None:
-        self._kind, self._digests, self._write_queue, self._now = kind, digests, write_queue, now
+        self._kind, self._write_queue, self._now = kind, write_queue, now
+        self._digests = PackedDigests(digests)
         self._unlisted: set[str] = set()
 
     def __len__(self) -> int:

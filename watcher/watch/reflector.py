@@ -94,6 +94,7 @@ class Reflector:
         kind, write_queue = self.resource.group_kind, self._context.write_queue
         digests = await write_queue.ask(lambda cluster_id: inventory.digests(cluster_id, kind))
         self._digest_store = digest_store = DigestStore(kind, digests, write_queue, self._context.now)
+        digests.clear()  # the store has a packed copy, and this function runs for as long as the kind exists
         while not self._leaving:
             self._nudge.clear()
             try:
