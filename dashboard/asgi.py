@@ -27,7 +27,7 @@ def _build() -> App:
 
     # WhiteNoise reads its few small files synchronously, and Django would warn about each one.
     warnings.filterwarnings("ignore", "StreamingHttpResponse must consume synchronous iterators")
-    get_resolver().reverse_dict  # noqa: B018  (imports every view now, not during the first request)
+    get_resolver().reverse_dict  # noqa: B018  (imports every page now, not during the first request)
     sockets = URLRouter([*websocket_urlpatterns, re_path("", _no_such_socket)])  # type: ignore[arg-type]
     return ProxyMiddleware(
         RequestLimitsMiddleware(ProtocolTypeRouter({"http": pages, "websocket": closing_on_outage(guard(sockets))}))

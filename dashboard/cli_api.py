@@ -12,7 +12,6 @@ from django.http import HttpRequest, HttpResponse
 from django.utils import timezone
 from msgspec.structs import replace
 from ninja import Query, Router
-from ninja.errors import HttpError
 from pydantic import BaseModel, Field
 
 from dashboard import runtime
@@ -20,6 +19,7 @@ from dashboard.accounts.actor import Actor
 from dashboard.accounts.models import Role, User
 from dashboard.accounts.permissions.decorators import api_requires
 from dashboard.accounts.permissions.scope import Scope, ScopedQuerySet, scope_of
+from dashboard.common.errors import HttpError
 from dashboard.findings.preflight.cluster import cached_cluster
 from dashboard.findings.preflight.risks import redact_risk
 from dashboard.findings.preflight.what_if import predict_target

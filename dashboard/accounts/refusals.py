@@ -10,7 +10,8 @@ from django.contrib import messages
 from django.forms import Form
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import render
-from ninja.errors import HttpError
+
+from dashboard.common.errors import HttpError
 
 
 class Refusal(HttpError):

@@ -10,7 +10,8 @@ from typing import Any, TypeVar
 from django.core import signing
 from django.core.exceptions import BadRequest, FieldDoesNotExist
 from django.db.models import F, Model, Q, QuerySet
-from ninja.errors import HttpError
+
+from dashboard.common.errors import HttpError
 
 DEFAULT_LIMIT = 100
 MAX_LIMIT = 1000

@@ -4,7 +4,6 @@ from typing import Annotated, Literal
 
 from django.http import HttpRequest
 from ninja import Path, Query, Router
-from ninja.errors import HttpError
 from pydantic import BaseModel, Field
 
 from dashboard import runtime
@@ -12,6 +11,7 @@ from dashboard.accounts.models import Role
 from dashboard.accounts.permissions.decorators import api_requires
 from dashboard.accounts.permissions.scope import Scope, scope_of
 from dashboard.common import pagination
+from dashboard.common.errors import HttpError
 from dashboard.findings import schemas
 from dashboard.findings.models import FLAGGED, Finding
 from dashboard.findings.preflight import api as preflight

@@ -5,13 +5,13 @@ from typing import Annotated
 from django.core import signing
 from django.http import HttpRequest
 from ninja import Path, Query, Router
-from ninja.errors import HttpError
 from pydantic import BaseModel
 
 from dashboard import runtime
 from dashboard.accounts.models import Role
 from dashboard.accounts.permissions.decorators import api_requires
 from dashboard.accounts.permissions.scope import scope_of
+from dashboard.common.errors import HttpError
 from dashboard.common.pagination import BadPage
 from dashboard.findings.api import Paging
 from dashboard.findings.queries import cluster_status

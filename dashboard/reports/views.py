@@ -4,7 +4,6 @@ from django.http import Http404, HttpRequest, HttpResponse
 from django.utils.http import content_disposition_header
 from django.utils.safestring import mark_safe
 from django.views.decorators.http import require_safe
-from markdown_it import MarkdownIt
 
 from dashboard.accounts.models import Role, User
 from dashboard.accounts.permissions.decorators import requires, user_of
@@ -12,8 +11,13 @@ from dashboard.findings.views.base import Context, page
 from dashboard.reports import incident
 from dashboard.reports.facts import facts_of
 
-# No report has links, images or HTML, so none is rendered even if some text were not escaped.
-_RENDERER = MarkdownIt("commonmark", {"html": False}).disable(["link", "image", "autolink", "reference"])
+
+def _html(markdown: str) -> str:
+    from markdown_it import MarkdownIt  # imported on first use, to save memory
+
+    # No report has links, images or HTML, so none is rendered even if some text were not escaped.
+    renderer = MarkdownIt("commonmark", {"html": False}).disable(["link", "image", "autolink", "reference"])
+    return str(renderer.render(markdown))
 
 
 def _markdown(request: HttpRequest, user: User, id: int) -> str:
@@ -26,7 +30,7 @@ def _markdown(request: HttpRequest, user: User, id: int) -> str:
 def report(request: HttpRequest, user: User, id: int) -> Context:
     markdown = _markdown(request, user, id)
     title, _, body = markdown.partition("\n")
-    html = _RENDERER.render(body)
+    html = _html(body)
     return {
         "title": title.removeprefix("# "),
         "markdown": markdown,

@@ -11,6 +11,7 @@ from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 from dashboard.findings.routing import websocket_urlpatterns
+from dashboard.server.http.api_routes import URLCONF
 from tests.accounts import world as worlds
 from tests.accounts.routes import ADMIN, OPERATOR, PUBLIC, ROUTES, SOCKETS, VIEWER
 from tests.support import until
@@ -53,9 +54,9 @@ def world(plane, stage, tmp_path_factory):
 
 
 def test_the_table_knows_every_route_and_socket():
-    known = {resolve(sample(route)).route.replace("^", "") for route in ROUTES}
+    known = {resolve(sample(route), URLCONF).route.replace("^", "") for route in ROUTES}
 
-    unknown = {route.replace("^", "") for route in patterns(get_resolver())} - known - UNUSED
+    unknown = {route.replace("^", "") for route in patterns(get_resolver(URLCONF))} - known - UNUSED
 
     assert not unknown, "add these to tests/accounts/routes.py"
     assert [str(entry.pattern) for entry in websocket_urlpatterns] == SOCKETS
@@ -76,7 +77,7 @@ def test_the_table_knows_every_method(admin, signed_in, with_token):
 
 @each([route for route in ROUTES if not route.by_token])
 def test_a_page_declares_who_may_use_it(route):
-    assert (resolve(sample(route)).func.required_role is None) == (route.role == PUBLIC)
+    assert (resolve(sample(route), URLCONF).func.required_role is None) == (route.role == PUBLIC)
 
 
 @each(ROUTES)

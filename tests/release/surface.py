@@ -134,9 +134,10 @@ def routes(patterns, prefix="/"):
 
 def all_routes():
     from dashboard.findings.routing import websocket_urlpatterns
+    from dashboard.server.http.api_routes import URLCONF
     from dashboard.server.http.health import PATHS
 
-    return [*routes(get_resolver().url_patterns), *routes(websocket_urlpatterns, "websocket /"), *PATHS]
+    return [*routes(get_resolver(URLCONF).url_patterns), *routes(websocket_urlpatterns, "websocket /"), *PATHS]
 
 
 def openapi():

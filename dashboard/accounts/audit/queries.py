@@ -7,8 +7,7 @@ from datetime import UTC, datetime
 from typing import Annotated, Any
 
 from django.db.models import Q, QuerySet
-from ninja import Schema
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BaseModel, Field
 
 from dashboard.accounts.audit import hash_chain
 from dashboard.accounts.models import AuditEntry, AuditQuerySet, User
@@ -30,7 +29,7 @@ Text = Annotated[str, Field(max_length=300, pattern=r"^[^\x00]*$")]
 Moment = Annotated[datetime, AfterValidator(_in_utc)]
 
 
-class Filters(Schema):
+class Filters(BaseModel):
     q: Text = Field("", description="Part of the object's name, the reason, the remedy or the finding's namespace")
     actor: Text = ""
     action: Text = Field("", description="Such as `token.created`, or `token` for every `token.*` action")

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 from django.http import HttpRequest
-from ninja.errors import AuthenticationError
-from ninja.security import HttpBearer
 
 from dashboard.accounts.auth import tokens
 from dashboard.accounts.models import User
@@ -30,13 +28,3 @@ def bearer(request: HttpRequest) -> User | None:
     ratelimit.BY_USER.spend(token.user_id)
     request.via = f"token {token.pk}"  # type: ignore[attr-defined]
     return token.user
-
-
-class TokenAuth(HttpBearer):
-    def __call__(self, request: HttpRequest) -> User:
-        return self.authenticate(request, "")
-
-    def authenticate(self, request: HttpRequest, token: str) -> User:
-        if user := bearer(request):
-            return user
-        raise AuthenticationError(message=INVALID_TOKEN)

@@ -4,9 +4,9 @@ import json
 import re
 from dataclasses import replace
 
-from ninja.errors import HttpError
 from pydantic import BaseModel, Field
 
+from dashboard.common.errors import HttpError
 from dashboard.findings.queries.filters import Text
 from limbo.config.safe_yaml import MIB
 from limbo.diagnosis.core.installers import TargetError, target_forms

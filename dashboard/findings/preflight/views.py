@@ -10,12 +10,12 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.urls import reverse
 from django.views.decorators.http import require_http_methods
-from ninja.errors import HttpError
 from pydantic import ValidationError
 
 from dashboard.accounts.models import Role, User
 from dashboard.accounts.permissions.decorators import requires, user_of
 from dashboard.accounts.permissions.scope import scope_of
+from dashboard.common.errors import HttpError
 from dashboard.findings.preflight.question import MAX_BYTES, Question, Upload, in_field_terms, names_only
 from dashboard.findings.preflight.risks import late_finalizers, risks_in
 from dashboard.findings.preflight.what_if import WhatIfResult, predict

@@ -4,11 +4,10 @@ import dataclasses
 from dataclasses import dataclass
 from functools import partial
 
-from ninja.errors import HttpError
-
 from dashboard import runtime
 from dashboard.accounts.models import User
 from dashboard.accounts.permissions.scope import Scope, scope_of
+from dashboard.common.errors import HttpError
 from dashboard.findings.preflight.cluster import blind_spots, cached_cluster
 from dashboard.findings.preflight.question import Question, Upload, in_field_terms
 from dashboard.findings.presenters.losses import LossList

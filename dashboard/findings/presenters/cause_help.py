@@ -6,7 +6,6 @@ from pathlib import Path
 
 from django.urls import reverse
 from django.utils.safestring import SafeString, mark_safe
-from markdown_it import MarkdownIt
 
 _PACKAGE = Path(__file__).resolve().parents[2]
 _IN_WHEEL, _IN_CHECKOUT = _PACKAGE / "causes.md", _PACKAGE.parent / "docs" / "causes.md"
@@ -20,6 +19,8 @@ def sections() -> dict[str, str]:
 
 
 def section(code: str) -> SafeString:
+    from markdown_it import MarkdownIt  # imported on first use, to save memory
+
     def relink(link: re.Match[str]) -> str:
         """Link to another cause's help page. The other docs are not served, so their links become plain text."""
         target = link[2].removeprefix("#")
