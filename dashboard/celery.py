@@ -4,6 +4,7 @@ import logging
 import os
 import sys
 import time
+from collections.abc import Callable
 from typing import Any
 
 from celery import Celery
@@ -48,6 +49,14 @@ app.config_from_object("django.conf:settings", namespace="CELERY")
 app.autodiscover_tasks()
 
 
-def every(seconds: float, task: str) -> None:
-    """Schedule a periodic task. A run that is not started in time expires, because the next run does the same work."""
+conditions: dict[str, Callable[[], object]] = {}  # by task name
+
+
+def every(seconds: float, task: str, when: Callable[[], object] | None = None) -> None:
+    """Schedule a periodic task. A run that is not started in time expires, because the next run does the same work.
+
+    Beat calls `when`, and sends the task only if the result is true. A message costs several times as much as a query.
+    """
+    if when:
+        conditions[task] = when
     app.conf.beat_schedule[task] = {"task": task, "schedule": seconds, "options": {"expires": max(seconds, 30)}}

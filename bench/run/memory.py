@@ -23,4 +23,7 @@ def measure(testbed: Testbed) -> list[Row]:
     testbed.notes.append(
         f"That start peaked at {megabytes(pid, 'VmHWM'):.0f} MB, and made a database of {size:.0f} MB."
     )
-    return [at_most("`limbo up`, resident", megabytes(pid), megabytes(peer), 1 / 3, "MB", CONTROLLER_MANAGER)]
+    row = at_most("`limbo up`, resident", megabytes(pid), megabytes(peer), 1 / 3, "MB", CONTROLLER_MANAGER)
+    testbed.limbo.items("/clusters")
+    testbed.notes.append(f"The first request to the API loads its code. Limbo then took {megabytes(pid):.0f} MB.")
+    return [row]

@@ -60,10 +60,13 @@ def on_cluster_replaced(cluster: Cluster, old_uid: str, objects: int, **_: objec
     )
 
 
+def _due_clusters() -> list[int]:
+    return _with_work(Cluster.objects.filter(active=True))
+
+
 @app.task(name="findings.sweep")
 def sweep() -> None:
-    engines.evict_unused()
-    for cluster_id in _with_work(Cluster.objects.filter(active=True)):
+    for cluster_id in _due_clusters():
         enqueue(cluster_id)
 
 
@@ -75,5 +78,8 @@ def prune() -> None:
     history_cap.enforce(parse_size(runtime.config().retention.history_size))
 
 
-every(2, "findings.sweep")
+app.task(name="findings.evict")(engines.evict_unused)
+
+every(2, "findings.sweep", when=_due_clusters)
+every(20, "findings.evict")
 every(600, "findings.prune")

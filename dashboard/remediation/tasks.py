@@ -43,9 +43,13 @@ def recheck_plans(cluster_id: int) -> None:
         look.delay(plan_id)
 
 
+def _due_plans() -> list[int]:
+    return list(Plan.objects.filter(due__lte=timezone.now()).order_by("due").values_list("pk", flat=True))
+
+
 @app.task(name="dashboard.remediation.tasks.sweep")
 def sweep() -> None:
-    for plan_id in Plan.objects.filter(due__lte=timezone.now()).order_by("due").values_list("pk", flat=True):
+    for plan_id in _due_plans():
         advance.delay(plan_id)
 
 
@@ -86,7 +90,7 @@ def prune() -> None:
         retention.prune_backups(timezone.now() - kept)
 
 
-every(5, sweep.name)
+every(5, sweep.name, when=_due_plans)
 every(3600, prune.name)
 
 

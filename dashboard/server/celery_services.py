@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import time
+import threading
 from typing import Any
 
 from celery import beat, signals
@@ -10,7 +10,7 @@ from celery.worker import state
 from django.db import connection
 
 from dashboard.alerts import threads as alert_threads
-from dashboard.celery import app
+from dashboard.celery import app, conditions
 from dashboard.common import env
 from dashboard.server import broker
 from dashboard.server.services import ManagedService
@@ -59,22 +59,37 @@ class Worker(ManagedService):
         return self._consuming
 
 
+def has_work(task: str) -> bool:
+    """Return False only if the task's condition says that it would do nothing."""
+    try:
+        return task not in conditions or bool(conditions[task]())
+    except Exception:  # the task meets the same error, and logs it
+        connection.close()
+        return True
+
+
+class Scheduler(beat.Scheduler):
+    def apply_entry(self, entry: Any, producer: Any = None) -> None:
+        if has_work(entry.task):
+            super().apply_entry(entry, producer)
+
+
 class Beat(ManagedService):
     name = "beat"
 
     def __init__(self) -> None:
         super().__init__()
         app.loader.import_default_modules()
-        self._scheduler: Any = beat.Scheduler(app, max_interval=1)
+        self._scheduler: Any = Scheduler(app, max_interval=5)
         for entry in self._scheduler.schedule.values():
             if period := getattr(entry.schedule, "run_every", None):
                 entry.last_run_at -= period * max(0, 1 - _FIRST_RUN_SECONDS / period.total_seconds())
-        self._stopping = False
+        self._stopping = threading.Event()
 
     def run(self) -> None:
-        while not self._stopping:
+        while not self._stopping.is_set():
             # Celery asks to wake 10 ms early, and would busy-loop for those 10 ms.
-            time.sleep(max(0, self._scheduler.tick() or 0) + 0.01)
+            self._stopping.wait(max(0, self._scheduler.tick() or 0) + 0.01)
 
     def stop(self) -> None:
-        self._stopping = True
+        self._stopping.set()

@@ -24,6 +24,7 @@ def tune() -> None:
     gc.freeze()  # modules are never freed, so collections can skip them
     # At the default of 700, a burst of deletions triggers full collections that free nothing and pause every thread.
     gc.set_threshold(20_000)
+    trim()  # otherwise the first TLS buffers reuse what the start has freed, and keep all of it resident
 
 
 def trim() -> None:

@@ -47,6 +47,18 @@ def test_watchers_that_join_get_their_share_and_then_nothing_moves(clusters, wat
     assert settle(*everyone) == held
 
 
+def test_a_watcher_renews_less_often_only_while_it_is_alone_and_holds_everything():
+    first, second = Leases(["prod"]), Leases(["prod"])
+    first.renew()
+    assert lease.RENEW_EVERY < first.renew_in < lease.LEASE_DURATION.seconds / 2
+
+    settle(first, second)
+    assert first.renew_in == second.renew_in == lease.RENEW_EVERY
+
+    Watcher.objects.filter(holder=first.holder).delete()
+    assert (second.renew(), second.renew_in) == ({}, lease.RENEW_EVERY)
+
+
 def test_watchers_with_different_clusters_leave_each_other_alone():
     held = settle(Leases(["a", "b", "c"]), Leases(["d"]))
 

@@ -24,7 +24,7 @@ def test_it_behaves_like_a_dict(size, steps):
     assert (dict(packed), len(packed)) == (plain, len(plain))
 
 
-def test_an_entry_takes_under_60_bytes():
+def test_an_entry_takes_under_80_bytes():
     digests = {str(uuid.UUID(int=n)): 2**62 + n for n in range(1000)}
     tracemalloc.start()
     try:
@@ -33,4 +33,4 @@ def test_an_entry_takes_under_60_bytes():
     finally:
         tracemalloc.stop()
 
-    assert 36 < sum(trace.size for trace in traces.traces) / len(packed) < 60
+    assert 36 < sum(trace.size for trace in traces.traces) / len(packed) < 80

@@ -45,6 +45,8 @@ class Leases:
         self._wanted = sorted(wanted)
         self._joined = False
         self._no_takeover_until = 0.0
+        self._alone = False
+        self.renew_in = RENEW_EVERY  # seconds from the last renewal to the next
         _LOCAL_HOLDERS.add(self.holder)
 
     def want(self, names: Collection[str]) -> None:
@@ -66,6 +68,8 @@ class Leases:
             changed += self._share() if time.monotonic() >= self._no_takeover_until else []
             held = {name: (pk, fence) for name, pk, fence in mine.values_list("name", "pk", "fence")}
         self._joined = True
+        # A watcher that has no peer and holds all its clusters has no lease to wait for, or to hand over.
+        self.renew_in = RENEW_EVERY * (3 if self._alone and held.keys() == set(self._wanted) else 1)
         _announce(changed)
         return held
 
@@ -96,6 +100,7 @@ class Leases:
         others = dict(
             Watcher.objects.filter(expires__gt=Now()).exclude(holder=self.holder).values_list("holder", "wants")
         )
+        self._alone = not others
         taken = dict(Cluster.objects.filter(lease_expires__gt=Now()).values_list("name", "holder"))
         load, changed = Counter(taken.values()), []
         free = _locked(skip=True).filter(Q(lease_expires=None) | Q(lease_expires__lte=Now()))

@@ -34,7 +34,7 @@ class Writer(threading.Thread):
         super().__init__(name="watcher-writer", daemon=True)
         self.write_queues: dict[str, WriteQueue] = {}
         self._leases, self._on_leases = lease.Leases(clusters), on_leases
-        self._wanted = tuple(clusters)
+        self._wanted = self._renewed_for = tuple(clusters)
         self._unwritten: dict[WriteQueue, list[Batch]] = {}
         self._work, self._stopping = threading.Event(), threading.Event()
         self._renew_at, self._pause = 0.0, PAUSE
@@ -42,6 +42,8 @@ class Writer(threading.Thread):
     def want(self, clusters: Collection[str]) -> None:
         """Change the clusters to watch. Any thread may call this."""
         self._wanted = tuple(clusters)
+        if self._wanted != self._renewed_for:
+            self._wake()
 
     def stop(self) -> None:
         self._stopping.set()
@@ -70,10 +72,11 @@ class Writer(threading.Thread):
 
     def _round(self) -> None:
         self._work.clear()
-        if time.monotonic() >= self._renew_at:
-            self._leases.want(self._wanted)
+        if time.monotonic() >= self._renew_at or self._wanted != self._renewed_for:
+            self._renewed_for = self._wanted
+            self._leases.want(self._renewed_for)
             self._hold(self._leases.renew())
-            self._renew_at = time.monotonic() + lease.RENEW_EVERY
+            self._renew_at = time.monotonic() + self._leases.renew_in
         self._write()
 
     def _idle(self) -> None:

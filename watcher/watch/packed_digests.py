@@ -1,4 +1,4 @@
-"""A mapping from UIDs to digests that takes about 50 bytes an entry, where a dict takes about 180."""
+"""A mapping from UIDs to digests that takes about 60 bytes an entry, where a dict takes about 180."""
 
 from __future__ import annotations
 

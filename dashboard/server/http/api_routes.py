@@ -18,5 +18,5 @@ class ApiRoutesMiddleware:
 
     def __call__(self, request: HttpRequest) -> HttpResponse:
         if request.path_info.startswith(_PATHS):
-            request.urlconf = URLCONF  # type: ignore[attr-defined]
+            request.urlconf = URLCONF
         return self.get_response(request)

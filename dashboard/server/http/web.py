@@ -40,6 +40,7 @@ class Web(ManagedService):
         import uvicorn
 
         from dashboard.server.http import request_limits
+        from dashboard.server.http.uvicorn_server import Server
 
         super().__init__()
         config = uvicorn.Config(
@@ -59,7 +60,7 @@ class Web(ManagedService):
             log_config=None,
         )
         config.load()
-        self._server, self._listener = uvicorn.Server(config), listener
+        self._server, self._listener = Server(config), listener
 
     def run(self) -> None:
         self._server.run([self._listener])
