@@ -150,6 +150,23 @@ def test_another_cause_does_not_wait_behind_a_storm_which_is_a_backlog_until_it_
     assert Pass.objects.get().backlog == 0
 
 
+def test_in_a_storm_the_counts_in_other_findings_wait_for_a_pause(watched, cluster, diagnosed, monkeypatch):
+    monkeypatch.setattr(engines, "MANY", 5)
+    cluster.operator(replicas=0)
+    first, *_ = [cluster.bucket(f"b{n}") for n in range(10)]
+    watched.settle()
+    diagnosed.clear()
+
+    late = cluster.bucket("late")
+    watched.store()
+    Pass.objects.update(awaited_rest_until=None)
+    reconciler.run(watched.row.pk)
+    assert diagnosed == [late.uid]
+
+    watched.settle()
+    assert Finding.objects.get(uid=first.uid).diagnosis.remedies[0].releases_count == 10
+
+
 def test_many_incidents_are_written_with_a_few_queries(watched, cluster):
     for n in range(100):
         cluster.bucket(f"b{n}", finalizer=f"team-{n}.example.org/cleanup")

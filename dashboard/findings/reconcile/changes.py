@@ -37,9 +37,9 @@ class Changes:
         return keys | {ANY_KIND} if self._whole_kinds - {str(kinds.EVENT)} else keys
 
     @property
-    def in_inventory(self) -> bool:
-        """True unless only events and statuses have changed."""
-        return ANY_KIND in self.keys or any(change.in_record for _, change in self._objects)
+    def may_leave_leftovers(self) -> bool:
+        """True if an object was deleted, or one that belongs to an owner or a release has changed."""
+        return ANY_KIND in self.keys or any(one.deleted or one.owners or one.tracking_keys for _, one in self._objects)
 
     def with_own_changes(self) -> Iterable[str]:
         """Return the UIDs of the open findings whose object has a new status or event, or changed dependents."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterable
+from datetime import datetime
 
 from dashboard import runtime
 from dashboard.findings.reconcile.changes import Changes
@@ -25,6 +26,7 @@ class CachedEngine:
     def __init__(self, row: Cluster, stored: StoredCluster) -> None:
         self.engine, self.stamps, self._replaced = Engine(stored, runtime.config()), row.stamps, row.replaced
         self.used = self._leases_read = time.monotonic()
+        self.effects_postponed: datetime | None = None
 
     def fits(self, row: Cluster) -> bool:
         return self._replaced == row.replaced and self.engine.context.config is runtime.config()

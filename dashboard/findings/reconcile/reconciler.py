@@ -33,6 +33,7 @@ SLICE, LONG_SLICE = 0.02, 0.25  # seconds of work between two checks for new del
 # Every finding is diagnosed again this often. With thousands, that is spaced out to use 2% of the time.
 SWEEP, SLOWEST_SWEEP = MAX_POLL, timedelta(minutes=30)
 HEARTBEAT = timedelta(seconds=30)  # run at least this often, so that pages can detect dead workers
+STORM_PAUSE, STORM_LIMIT = timedelta(seconds=3), timedelta(minutes=1)
 BACKLOG_FROM = BATCH  # fewer waiting objects than this are diagnosed too soon to be worth reporting
 
 
@@ -100,6 +101,7 @@ class Reconciler:
         self.diagnosed = set[str]()
         self.outdated = Outdated.decode(state.dirty)
         self.recheck_at: datetime | None = None
+        self.outdated_effects = False  # in this run
         # After an outage, `finished` must wait until every finding is current. Alerts rely on that.
         self.reports_progress = state.finished is not None and now - state.finished < 4 * HEARTBEAT
         self.saved, self.cpu_at_start = time.monotonic(), time.thread_time()
@@ -113,7 +115,7 @@ class Reconciler:
                 self._sweep()
             if timezone.now() >= state.rest_until:
                 self._rediagnose()
-            if self.outdated.awaited and (not state.awaited_rest_until or timezone.now() >= state.awaited_rest_until):
+            if self.outdated.awaited and self._effects_are_due():
                 self._refresh_effects()
             if self.sweeping or _search_is_due(state, timezone.now()):
                 self._search()
@@ -147,25 +149,30 @@ class Reconciler:
             # The newest first, so that a backlog hides nothing.
             self.urgent = deque(dict.fromkeys((*new, *self.urgent)))
         self.outdated.add(row.pk, changes)
-        if changes.in_inventory:
+        if changes.may_leave_leftovers:
             self.state.search_at = timezone.now()
 
-    def _drain(self, uids: Iterable[str] = (), note_awaited: bool = True) -> float:
-        """Diagnose these objects, after all that have a higher priority. Return the seconds spent."""
+    def _drain(self, uids: Iterable[str] = (), background: bool = False) -> float:
+        """Diagnose these objects, after all that have a higher priority. Return the seconds spent.
+
+        Nothing that `background` objects depend on has changed, so they also wait for outdated findings.
+        """
         queue, due, spent, check_seconds = deque(uids), deque[str](), 0.0, 0.0
         while True:
             due = due or (deque() if self.urgent else self._next_due())
             # Checks and commits cost more when many objects are Terminating, so a long queue gets longer slices.
             waiting = len(self.urgent) + len(due) + len(queue)
-            seconds = min(LONG_SLICE, max(SLICE, check_seconds, LONG_SLICE * waiting / (2 * BATCH)))
+            seconds = min(LONG_SLICE, max(SLICE, 4 * check_seconds, LONG_SLICE * waiting / (2 * BATCH)))
             start = time.monotonic()
             while (first := self.urgent or due or queue) and time.monotonic() < start + seconds:
-                self._diagnose(first, seconds, note_awaited or first is not queue)
+                self._diagnose(first, seconds, note_awaited=not (background and first is queue))
             spent += (paused := time.monotonic()) - start
             if not (self.urgent or due or queue):
                 return spent
             self._catch_up()
             check_seconds = time.monotonic() - paused
+            if background and self.outdated.has_findings and timezone.now() >= self.state.rest_until:
+                self._rediagnose()
 
     def _scheduled(self) -> FindingQuerySet:
         return Finding.objects.filter(cluster_id=self.state.cluster_id, due__isnull=False).order_by("due")
@@ -190,8 +197,9 @@ class Reconciler:
             if time.monotonic() > end:
                 break
         self.recheck_at = min(filter(None, (self.recheck_at, writer.recheck_at)), default=None)
-        if note_awaited:
+        if note_awaited and writer.awaited:
             self.outdated.awaited |= writer.awaited
+            self.outdated_effects = True
         if not writer.has_changes and time.monotonic() - self.saved < HEARTBEAT.total_seconds() / 3:
             return
         if self.state.backlog or len(self.urgent) >= BACKLOG_FROM:
@@ -207,7 +215,7 @@ class Reconciler:
     def _sweep(self) -> None:
         """Diagnose every finding again, because no watch reports logs, Leases or a change of mind in a webhook."""
         rows = Finding.objects.open().filter(cluster=self.row).order_by("since")
-        self._drain([uid for uid in rows.values_list("uid", flat=True) if uid not in self.diagnosed], False)
+        self._drain([uid for uid in rows.values_list("uid", flat=True) if uid not in self.diagnosed], background=True)
         dependents.prune(self.row.pk)
         spent = timedelta(seconds=time.thread_time() - self.cpu_at_start)
         self.state.sweep_at = timezone.now() + min(SLOWEST_SWEEP, max(SWEEP, 50 * spent))
@@ -220,10 +228,19 @@ class Reconciler:
             # Pause to use about 25% of the time, but for 2 s at most, so that findings stay current.
             self.state.rest_until = _rest(min(2.0, max(3 * self._drain(found), 1.0)))
 
+    def _effects_are_due(self) -> bool:
+        """In a storm, wait for a pause. Otherwise each new deletion would rewrite a count in all the others."""
+        state, now = self.state, timezone.now()
+        if self.outdated_effects and self.stored.has_more_deletions_than(engines.MANY):
+            since = self.engine.effects_postponed = self.engine.effects_postponed or now
+            state.awaited_rest_until = max(state.awaited_rest_until or now, min(now + STORM_PAUSE, since + STORM_LIMIT))
+        return state.awaited_rest_until is None or now >= state.awaited_rest_until
+
     def _refresh_effects(self) -> None:
         """Diagnose the findings whose remedies would also finish a deletion that has changed."""
+        self.engine.effects_postponed = None
         self.engine.forget([OTHER_DELETIONS])
-        spent = self._drain(self.outdated.take_awaiting(self.row), note_awaited=False)
+        spent = self._drain(self.outdated.take_awaiting(self.row), background=True)
         # A plan is diagnosed again before it is applied, so this can wait. It uses about 10% of the time.
         self.state.awaited_rest_until = _rest(min(60.0, max(10 * spent, 1.0)))
 

@@ -128,6 +128,7 @@ class ObjectChange(Struct, frozen=True, array_like=True, gc=False):
     in_finalizers: bool = False
     owners: tuple[str, ...] = ()  # their UIDs, before and after the change
     tracking_keys: tuple[str, ...] = ()
+    deleted: bool = False
 
     @classmethod
     def of_status(cls, record: ObjectRecord) -> ObjectChange:
@@ -145,6 +146,7 @@ class ObjectChange(Struct, frozen=True, array_like=True, gc=False):
             (before.finalizers if before else ()) != (after.finalizers if after else ()),
             tuple({owner.uid for record in records for owner in record.owners}),
             tuple({record.tracking_key for record in records} - {""}),
+            after is None,
         )
 
     def keys(self, kind: str) -> Iterator[str]:
