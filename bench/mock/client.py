@@ -26,7 +26,8 @@ class Mock(ExitStack):
         self.dir = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="limbo-mock-")))
         self.kubeconfig, port = self.dir / "kubeconfig", free_port()
         self.address, self.clusters = f"127.0.0.1:{port}", clusters
-        flags = {"kubeconfig": self.kubeconfig, "port": port, "objects": objects, "clusters": clusters, "kinds": kinds}
+        flags = {"kubeconfig": self.kubeconfig, "port": free_port(), "control-port": port}
+        flags |= {"objects": objects, "clusters": clusters, "kinds": kinds}
         command = [sys.executable, "-m", "bench.mock", *(f"--{name}={value}" for name, value in flags.items())]
         self.process = Process(command, self.dir / "log", cwd=Path(__file__).parents[2])
         self._session = self.enter_context(requests.Session())

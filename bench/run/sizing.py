@@ -15,7 +15,7 @@ from bench.run.testbed import MB, Row, Testbed, check
 LARGE_OBJECTS, LARGE_STUCK = 1_000_000, 500
 CLUSTERS, OBJECTS_EACH, STUCK_EACH = 100, 10_000, 20
 IDLE_SECONDS, NEW_STUCK = 30, 5  # discovery and the reconciler's heartbeat both repeat every 30 s
-LONGEST_START = 1200
+LONGEST_START, MOST_MEGABYTES = 1200, 4_000
 
 
 def large(testbed: Testbed, *, scaled_out: bool) -> list[Row]:
@@ -32,7 +32,7 @@ def fleet(testbed: Testbed, *, scaled_out: bool) -> list[Row]:
 def _measure(testbed: Testbed, size: str, mock: Mock, stuck_each: int, scaled_out: bool) -> list[Row]:
     name = f"{size} on {'PostgreSQL' if scaled_out else 'SQLite'}"
     mock.play(scenarios.storm)(stuck_each)
-    with deploy(mock, scaled_out=scaled_out) as limbo:
+    with deploy(mock, scaled_out=scaled_out, most_megabytes=MOST_MEGABYTES) as limbo:
         limbo.until("finding for every object", lambda: limbo.stuck() == stuck_each * mock.clusters, LONGEST_START, 0.5)
         start, start_cpu = time.monotonic() - limbo.started, limbo.cpu()
         say(f"Every finding is stored after {start:.0f} s")
