@@ -6,6 +6,7 @@ included) in its errors, and carries on without credentials when it cannot get a
 
 from __future__ import annotations
 
+import functools
 import os
 from pathlib import Path
 from typing import Any, TypeVar
@@ -209,6 +210,11 @@ def _read(path: Path) -> _File:
         raise ConfigError(
             f"Cannot read the kubeconfig {path}: {error.strerror}. Name a readable file with --kubeconfig."
         ) from None
+    return _parse(path, text)
+
+
+@functools.lru_cache(maxsize=8)  # each cluster of a fleet loads the file that has all their contexts
+def _parse(path: Path, text: bytes) -> _File:
     try:
         documents = yaml.load_all(text, _Loader)
         document = _tidy(next((found for found in documents if found is not None), {}))
