@@ -3,11 +3,12 @@ import random
 import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
+from django.utils import timezone
 
 from limbo import kinds
 from limbo.records import HELM_RELEASE, APIResource, GroupKind, OwnerReference
 from tests.watcher.sightings import BORN, BUCKET, Feed, after, record
-from watcher.models import COVERAGE, Cluster, Coverage, Event, Item, Tombstone
+from watcher.models import COVERAGE, STALE_AFTER, Cluster, Coverage, Event, Item, Tombstone
 from watcher.signals import cluster_changed
 from watcher.store import lease, queue
 from watcher.store.ingest import ingest
@@ -68,6 +69,29 @@ def test_a_batch_takes_the_same_few_statements_however_large(feed):
     assert len(queries) <= 10
 
 
+def test_many_small_kinds_share_their_statements(feed):
+    for n in range(50):
+        resource = APIResource("example.com", "v1", f"Kind{n}", f"kind{n}s", True)
+        feed.listed(record(f"b{n}", kind=resource.kind), kind=resource.group_kind)
+        cover(feed, "watching", resource)
+    with CaptureQueriesContext(connection) as queries:
+        feed.write()
+
+    assert (Item.objects.count(), Coverage.objects.filter(state="watching").count()) == (50, 50)
+    assert len(queries) <= 12
+
+
+def test_coverage_keeps_its_time_until_its_state_changes(feed):
+    times = []
+    for state in ("syncing", "syncing", "watching"):
+        cover(feed, state)
+        feed.flush()
+        times.append(Coverage.objects.get().since)
+
+    assert times[0] == times[1] < times[2]
+    assert Coverage.objects.get().resource == BUCKETS
+
+
 def test_a_change_of_status_moves_the_stamp_and_writes_no_row(feed, prompts):
     feed.saw(record())
     feed.flush()
@@ -114,6 +138,37 @@ def test_a_heartbeat_prompts_nobody_unless_it_changes_freshness(feed, prompts):
         feed.flush()
 
     assert prompts == [feed.cluster.pk]
+
+
+def beat(feed, at=None):
+    feed.write_queue.status(heard=at or timezone.now())
+    feed.write()
+
+
+def test_a_routine_heartbeat_is_one_statement(feed, django_assert_num_queries):
+    feed.saw(record())
+    beat(feed)
+    with django_assert_num_queries(1):
+        beat(feed, now := timezone.now())
+
+    assert Cluster.objects.get().heard == now
+
+
+def test_a_heartbeat_that_ends_staleness_is_announced(feed, prompts):
+    Cluster.objects.update(heard=timezone.now() - 2 * STALE_AFTER)
+    beat(feed)
+
+    assert prompts == [feed.cluster.pk]
+
+
+@pytest.mark.parametrize("loss", [{"fence": 1}, {"stamps": {}}])
+def test_a_heartbeat_notices_a_lost_lease_or_commit(feed, loss):
+    feed.saw(record())
+    beat(feed)
+    Cluster.objects.update(**loss)
+
+    with pytest.raises(lease.Lost):
+        beat(feed)
 
 
 def test_a_live_deletion_overtakes_a_list_whose_older_row_does_not_bring_it_back(feed):

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from datetime import datetime
+from typing import NamedTuple
 
 import msgspec
 from django.db.models import F, QuerySet
@@ -12,7 +13,7 @@ from django.utils import timezone
 from limbo import kinds
 from limbo.records import GroupKind
 from watcher.models import LONG, Coverage, Item, NamespaceLabel, Tombstone, column
-from watcher.store import inventory
+from watcher.store import bulk, inventory
 from watcher.store.messages import Change, CoverageUpdate, KindRemoved
 
 State = Coverage.State
@@ -20,30 +21,50 @@ State = Coverage.State
 UNSERVED = "the cluster no longer serves this kind, but Limbo did not see its objects being deleted"
 
 
+class _Row(NamedTuple):
+    name: str
+    group: str
+    kind: str
+    state: str
+    since: str | None
+
+    @property
+    def group_kind(self) -> GroupKind:
+        return GroupKind(self.group, self.kind)
+
+
 def stored(cluster_id: int) -> list[CoverageUpdate]:
     rows = Coverage.objects.filter(cluster_id=cluster_id)
     return [CoverageUpdate(row.name, row.group_kind, row.state, row.resource, row.reason) for row in rows]
 
 
-def record(cluster_id: int, cover: CoverageUpdate) -> None:
-    name, group, kind = column(cover.name, 507), column(cover.kind.group), column(cover.kind.kind)
-    rows = Coverage.objects.filter(cluster_id=cluster_id)
-    row = rows.filter(name=name).first()
-    if row is None:
-        row = Coverage(cluster_id=cluster_id, name=name)
-        if kind:  # a CRD that was recreated may have had another plural
-            rows.filter(group=group, kind=kind).delete()
-    elif row.group_kind != (group, kind):  # the plural now belongs to another kind
-        items_of(cluster_id, row.group_kind).delete()
-    if row.state != cover.state:
-        row.since = timezone.now()
-        if cover.state in (State.EXCLUDED, State.UNFOLLOWED):  # no watch would keep these rows up to date
-            items_of(cluster_id, GroupKind(group, kind)).delete()
+def record(cluster_id: int, covers: Iterable[CoverageUpdate]) -> None:
+    """Store the updates in order. A first sync has two for each kind, so they share one read and one write."""
+    known = {row[0]: _Row(*row) for row in bulk.fetch(Coverage, _Row._fields, cluster_id)}
+    now, changed = bulk.time_text(timezone.now()), dict[str, bulk.Row]()
+    for cover in covers:
+        new = _Row(column(cover.name, 507), column(cover.kind.group), column(cover.kind.kind), str(cover.state), now)
+        old = known.get(new.name)
+        if old is None and new.kind:  # a CRD that was recreated may have had another plural
+            for name in [row.name for row in known.values() if row.kind == new.kind and row.group == new.group]:
+                Coverage.objects.filter(cluster_id=cluster_id, name=name).delete()
+                del known[name]
+                changed.pop(name, None)
+        if old and old.group_kind != new.group_kind:  # the plural now belongs to another kind
+            items_of(cluster_id, old.group_kind).delete()
+        if old and old.state == new.state:
+            new = new._replace(since=old.since)
+        elif new.state in (State.EXCLUDED, State.UNFOLLOWED):  # no watch would keep these rows up to date
+            items_of(cluster_id, new.group_kind).delete()
             if cover.kind == kinds.NAMESPACE:
                 NamespaceLabel.objects.filter(cluster_id=cluster_id).delete()
-    row.group, row.kind, row.state, row.reason = group, kind, cover.state, column(cover.reason, 2 * LONG)
-    row.served_as = msgspec.json.decode(msgspec.json.encode(cover.resource).replace(b"\\u0000", b"\\ufffd"))
-    row.save()
+        known[new.name] = new
+        changed[new.name] = new._asdict() | {
+            "cluster_id": cluster_id,
+            "reason": column(cover.reason, 2 * LONG),
+            "served_as": msgspec.json.decode(msgspec.json.encode(cover.resource).replace(b"\\u0000", b"\\ufffd")),
+        }
+    bulk.insert(Coverage, list(changed.values()), replace=("cluster_id", "name"))
 
 
 def retire(cluster_id: int, retired: KindRemoved) -> None:
@@ -58,7 +79,7 @@ def retire(cluster_id: int, retired: KindRemoved) -> None:
         uids = items.values_list("uid", flat=True)
         inventory.apply(cluster_id, [Change(retired.kind, uid, None, retired.at, False, gone=True) for uid in uids])
     if items.exists():
-        record(cluster_id, CoverageUpdate(name, kind, State.UNSERVED, reason=UNSERVED))
+        record(cluster_id, [CoverageUpdate(name, kind, State.UNSERVED, reason=UNSERVED)])
     else:
         rows.filter(name=name).delete()
 

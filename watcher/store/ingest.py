@@ -8,14 +8,15 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from django.db import transaction
+from django.utils import timezone
 
 from limbo import kinds
 from limbo.diagnosis.core.dependencies import ObjectChange
 from limbo.records import GroupKind
-from watcher.models import COVERAGE, Cluster, column
+from watcher.models import COVERAGE, STALE_AFTER, Cluster, Coverage, column
 from watcher.signals import cluster_changed
 from watcher.store import coverage, inventory, lease, revisions
-from watcher.store.messages import Change, CoverageUpdate, KindRemoved, ReadRequest, Status
+from watcher.store.messages import Change, CoverageUpdate, Entry, KindRemoved, ReadRequest, Status
 from watcher.store.queue import Batch, WriteQueue
 
 # A kind whose stamp must change, and which of its objects changed. None means that any may have.
@@ -26,6 +27,8 @@ def ingest(write_queue: WriteQueue, batch: Batch) -> None:
     """Write the batch, or raise `lease.Lost`. It is safe to repeat a batch whose commit was not confirmed."""
     cluster_id = write_queue.cluster_id
     columns = {k: v for entry in batch.entries if isinstance(entry, Status) for k, v in entry.columns.items()}
+    if _is_heartbeat(batch) and _write_heartbeat(write_queue, columns):
+        return
     answers: list[tuple[ReadRequest, Any]] = []
     with transaction.atomic():
         cluster = lease.fenced(cluster_id, write_queue.fence)
@@ -34,7 +37,7 @@ def ingest(write_queue: WriteQueue, batch: Batch) -> None:
             raise lease.Lost  # the database has lost commits, as in a failover, so the digests in memory are wrong
         changed: revisions.Changes = {}
         revisions.merge(changed, batch.touched.items())
-        for shape, run in itertools.groupby(batch.entries, type):
+        for shape, run in itertools.groupby(_in_long_runs(batch.entries), type):
             entries: list[Any] = list(run)
             if shape is ReadRequest:
                 answers += [(question, question.read(cluster_id)) for question in entries]
@@ -53,6 +56,35 @@ def ingest(write_queue: WriteQueue, batch: Batch) -> None:
         write_queue.written = batch.stamp
     if changed or repeated or _freshness(cluster) != before:
         cluster_changed.send_robust(Cluster, cluster_id=cluster_id)
+
+
+def _is_heartbeat(batch: Batch) -> bool:
+    return not batch.touched and all(isinstance(entry, Status) and "heard" in entry.columns for entry in batch.entries)
+
+
+def _write_heartbeat(write_queue: WriteQueue, columns: dict[str, Any]) -> bool:
+    """Write a probe's result in one statement, because that is most of what an idle fleet writes.
+
+    Return False, and write nothing, if the lease or a commit was lost, or the cluster may have been stale.
+    """
+    row = Cluster.objects.filter(
+        pk=write_queue.cluster_id, fence=write_queue.fence, heard__gt=timezone.now() - STALE_AFTER / 2
+    )
+    return bool((row.filter(stamps__icontains=write_queue.written) if write_queue.written else row).update(**columns))
+
+
+def _in_long_runs(entries: list[Entry]) -> Iterator[Entry]:
+    """Move each update to WATCHING behind the changes that follow it, so that small kinds share their statements."""
+    postponed: list[Entry] = []
+    for entry in entries:
+        if isinstance(entry, CoverageUpdate) and entry.state == Coverage.State.WATCHING:
+            postponed.append(entry)
+            continue
+        if not isinstance(entry, Change):
+            yield from postponed
+            postponed.clear()
+        yield entry
+    yield from postponed
 
 
 def _record_revisions(write_queue: WriteQueue, cluster: Cluster, stamp: int, changed: revisions.Changes) -> None:
@@ -77,8 +109,8 @@ def _apply(cluster_id: int, changes: list[Change]) -> Iterator[Changed]:
 
 
 def _cover(cluster_id: int, covers: list[CoverageUpdate]) -> Iterator[Changed]:
+    coverage.record(cluster_id, covers)
     for cover in covers:
-        coverage.record(cluster_id, cover)
         yield from ((cover.kind, None), (COVERAGE, None))
 
 
