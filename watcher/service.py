@@ -11,6 +11,7 @@ from watcher.store.queue import WriteQueue
 from watcher.store.writer import FLUSH_TIMEOUT, Writer
 from watcher.watch.context import wait
 from watcher.watch.supervisor import Supervisor, Target
+from watcher.watch.sync_turns import SyncTurns
 
 __all__ = ["Target", "watch"]
 
@@ -22,7 +23,7 @@ async def watch(targets: Callable[[], Iterable[Target]], stop: asyncio.Event) ->
 
     `targets` is called every second, so that clusters can come, go and change. It must not block.
     """
-    loop = asyncio.get_running_loop()
+    loop, turns = asyncio.get_running_loop(), SyncTurns()
     running: dict[WriteQueue, tuple[Target, asyncio.Task[None]]] = {}
 
     def follow_leases() -> None:
@@ -37,7 +38,7 @@ async def watch(targets: Callable[[], Iterable[Target]], stop: asyncio.Event) ->
                 write_queue.status(synced=False)
         for write_queue in held.keys() - running.keys():
             target = held[write_queue]
-            running[write_queue] = target, tasks.create_task(Supervisor(target, write_queue).run())
+            running[write_queue] = target, tasks.create_task(Supervisor(target, write_queue, turns).run())
 
     def on_leases() -> None:
         with contextlib.suppress(RuntimeError):  # the loop has closed

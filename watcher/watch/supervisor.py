@@ -24,6 +24,7 @@ from watcher.store.queue import WriteQueue
 from watcher.watch.context import Replaced, WatchContext, wait
 from watcher.watch.probe import Probe, Restored
 from watcher.watch.reflector_set import ReflectorSet
+from watcher.watch.sync_turns import SyncTurns
 
 log = logging.getLogger(__name__)
 
@@ -47,8 +48,8 @@ class Target:
 class Supervisor:
     """An outage ends every watch. Afterwards it starts again from the stored inventory, as after a restart."""
 
-    def __init__(self, target: Target, write_queue: WriteQueue) -> None:
-        self._target, self._write_queue = target, write_queue
+    def __init__(self, target: Target, write_queue: WriteQueue, turns: SyncTurns) -> None:
+        self._target, self._write_queue, self._turns = target, write_queue, turns
         self._failures, self._error = 0, ""
 
     async def run(self) -> NoReturn:
@@ -85,22 +86,28 @@ class Supervisor:
             except Untrusted:  # a new certificate authority, which the kubeconfig may have by now
                 await off_loop(credentials.refresh)
                 raise
-            await context.identify()
-            self._write_queue.status(version=column(await probe.version(), 100))
-            stored = await self._write_queue.ask(coverage.stored)
-            with contextlib.closing(Client(credentials)) as client:
-                found = await off_loop(lambda: discover(client))
-                self._write_queue.status(error="")
-                async with asyncio.TaskGroup() as tasks:
-                    reflector_set = ReflectorSet(context, tasks, stored, self._target.exclude)
-                    reflector_set.reconcile(found)
-                    tasks.create_task(_keep_probing(context, probe, reflector_set))
-                    tasks.create_task(_keep_discovering(context, client, reflector_set))
-                    tasks.create_task(_retry_after_rbac_changes(context, reflector_set))
-                    await reflector_set.settled()
-                    self._write_queue.status(synced=True)
-                    self._failures, self._error = 0, ""
-                    log.info("Watching %d kinds in cluster %s.", len(reflector_set.reflectors), context.name)
+            async with self._turns.take(while_waiting=probe.check) as end_turn:
+                await self._follow(context, probe, end_turn)
+
+    async def _follow(self, context: WatchContext, probe: Probe, on_synced: Callable[[], None]) -> None:
+        await context.identify()
+        self._write_queue.status(version=column(await probe.version(), 100))
+        stored = await self._write_queue.ask(coverage.stored)
+        with contextlib.closing(Client(context.session.credentials)) as client:
+            found = await off_loop(lambda: discover(client))
+            self._write_queue.status(error="")
+            async with asyncio.TaskGroup() as tasks:
+                reflector_set = ReflectorSet(context, tasks, stored, self._target.exclude)
+                reflector_set.reconcile(found)
+                tasks.create_task(_keep_probing(context, probe, reflector_set))
+                tasks.create_task(_keep_discovering(context, client, reflector_set))
+                tasks.create_task(_retry_after_rbac_changes(context, reflector_set))
+                await reflector_set.settled()
+                self._write_queue.status(synced=True)
+                self._failures, self._error = 0, ""
+                log.info("Watching %d kinds in cluster %s.", len(reflector_set.reflectors), context.name)
+                await self._write_queue.ask(lambda _: None)  # returns when the listed objects are written
+                on_synced()
 
 
 async def _keep_probing(context: WatchContext, probe: Probe, reflector_set: ReflectorSet) -> NoReturn:
