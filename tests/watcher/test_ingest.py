@@ -3,12 +3,11 @@ import random
 import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
-from django.utils import timezone
 
 from limbo import kinds
 from limbo.records import HELM_RELEASE, APIResource, GroupKind, OwnerReference
 from tests.watcher.sightings import BORN, BUCKET, Feed, after, record
-from watcher.models import COVERAGE, STALE_AFTER, Cluster, Coverage, Event, Item, Tombstone
+from watcher.models import COVERAGE, Cluster, Coverage, Event, Item, Tombstone
 from watcher.signals import cluster_changed
 from watcher.store import lease, queue
 from watcher.store.ingest import ingest
@@ -138,37 +137,6 @@ def test_a_heartbeat_prompts_nobody_unless_it_changes_freshness(feed, prompts):
         feed.flush()
 
     assert prompts == [feed.cluster.pk]
-
-
-def beat(feed, at=None):
-    feed.write_queue.status(heard=at or timezone.now())
-    feed.write()
-
-
-def test_a_routine_heartbeat_is_one_statement(feed, django_assert_num_queries):
-    feed.saw(record())
-    beat(feed)
-    with django_assert_num_queries(1):
-        beat(feed, now := timezone.now())
-
-    assert Cluster.objects.get().heard == now
-
-
-def test_a_heartbeat_that_ends_staleness_is_announced(feed, prompts):
-    Cluster.objects.update(heard=timezone.now() - 2 * STALE_AFTER)
-    beat(feed)
-
-    assert prompts == [feed.cluster.pk]
-
-
-@pytest.mark.parametrize("loss", [{"fence": 1}, {"stamps": {}}])
-def test_a_heartbeat_notices_a_lost_lease_or_commit(feed, loss):
-    feed.saw(record())
-    beat(feed)
-    Cluster.objects.update(**loss)
-
-    with pytest.raises(lease.Lost):
-        beat(feed)
 
 
 def test_a_live_deletion_overtakes_a_list_whose_older_row_does_not_bring_it_back(feed):

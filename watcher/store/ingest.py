@@ -8,12 +8,11 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from django.db import transaction
-from django.utils import timezone
 
 from limbo import kinds
 from limbo.diagnosis.core.dependencies import ObjectChange
 from limbo.records import GroupKind
-from watcher.models import COVERAGE, STALE_AFTER, Cluster, Coverage, column
+from watcher.models import COVERAGE, Cluster, Coverage, column
 from watcher.signals import cluster_changed
 from watcher.store import coverage, inventory, lease, revisions
 from watcher.store.messages import Change, CoverageUpdate, Entry, KindRemoved, ReadRequest, Status
@@ -27,8 +26,6 @@ def ingest(write_queue: WriteQueue, batch: Batch) -> None:
     """Write the batch, or raise `lease.Lost`. It is safe to repeat a batch whose commit was not confirmed."""
     cluster_id = write_queue.cluster_id
     columns = {k: v for entry in batch.entries if isinstance(entry, Status) for k, v in entry.columns.items()}
-    if _is_heartbeat(batch) and _write_heartbeat(write_queue, columns):
-        return
     answers: list[tuple[ReadRequest, Any]] = []
     with transaction.atomic():
         cluster = lease.fenced(cluster_id, write_queue.fence)
@@ -56,21 +53,6 @@ def ingest(write_queue: WriteQueue, batch: Batch) -> None:
         write_queue.written = batch.stamp
     if changed or repeated or _freshness(cluster) != before:
         cluster_changed.send_robust(Cluster, cluster_id=cluster_id)
-
-
-def _is_heartbeat(batch: Batch) -> bool:
-    return not batch.touched and all(isinstance(entry, Status) and "heard" in entry.columns for entry in batch.entries)
-
-
-def _write_heartbeat(write_queue: WriteQueue, columns: dict[str, Any]) -> bool:
-    """Write a probe's result in one statement, because that is most of what an idle fleet writes.
-
-    Return False, and write nothing, if the lease or a commit was lost, or the cluster may have been stale.
-    """
-    row = Cluster.objects.filter(
-        pk=write_queue.cluster_id, fence=write_queue.fence, heard__gt=timezone.now() - STALE_AFTER / 2
-    )
-    return bool((row.filter(stamps__icontains=write_queue.written) if write_queue.written else row).update(**columns))
 
 
 def _in_long_runs(entries: list[Entry]) -> Iterator[Entry]:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection
 
 from django.db import InterfaceError, InternalError, OperationalError, ProgrammingError, connection
 
-from watcher.store import lease
+from watcher.store import heartbeats, lease
 from watcher.store.ingest import ingest
 from watcher.store.messages import Change, ReadRequest
 from watcher.store.queue import Batch, WriteQueue, new_stamp
@@ -104,6 +104,8 @@ class Writer(threading.Thread):
         for write_queue, batches in self._unwritten.items():
             if not batches and (batch := write_queue.take()):
                 batches.append(batch)
+        self._write_heartbeats()
+        for write_queue, batches in self._unwritten.items():
             while batches:
                 try:
                     ingest(write_queue, batches[0])
@@ -117,6 +119,13 @@ class Writer(threading.Thread):
                     batches[:1] = _split(batches[0], error)
                 else:
                     del batches[0]
+
+    def _write_heartbeats(self) -> None:
+        first = {write_queue: batches[0] for write_queue, batches in self._unwritten.items() if batches}
+        found = {write_queue: heartbeat for write_queue, batch in first.items() if (heartbeat := heartbeats.of(batch))}
+        if found and heartbeats.write(found):
+            for write_queue in found:
+                del self._unwritten[write_queue][0]
 
     def _shut_down(self) -> None:
         deadline = time.monotonic() + FLUSH_TIMEOUT
