@@ -76,7 +76,7 @@ def _summarise(context: Context, links: Iterable[WaitsFor], recreated: bool) -> 
         return _combined(((blocker, one.record) for blocker in one.blockers), one.until, below, _recreates(one))
 
     def key(link: WaitsFor) -> Hashable:
-        return "summary", link.record.uid, bool(link.refusal)
+        return "summary", link.record.uid, *(one.cause.incident for one in link.refusal if isinstance(one, Blocker))
 
     below = [fold(context, link, key, lambda link: _analysis(context, link).waits_for, combine) for link in links]
     return _combined((), None, list(filter(None, below)), recreated) if all(below) else None

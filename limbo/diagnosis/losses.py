@@ -168,6 +168,7 @@ def _deep_losses(context: Context, start: ObjectRecord) -> Losses | None:
         return (*_dependents(context, record), *goes_with(context, record))
 
     def combine(record: ObjectRecord, below: list[Losses]) -> Losses:
+        context.depend_on(record)
         return losses_in(context, [record]).plus(below)
 
     return fold(context, start, lambda record: ("deep losses", record.uid), children, combine)
@@ -182,6 +183,7 @@ def losses_of(context: Context, record: ObjectRecord, not_begun: bool = False, s
     """Return what is destroyed if the object's deletion finishes, without the cleanup of the finalizer `skipping`."""
 
     def find() -> Losses:
+        context.depend_on(record)
         root = replace(record, finalizers=tuple(name for name in record.finalizers if name != skipping))
         near, last = _follow(context, [root], not_begun, False, None if not_begun else MAX_DEPTH)
         deep = [_deep_losses(context, other) for other in last]

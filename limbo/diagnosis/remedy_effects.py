@@ -15,7 +15,7 @@ from limbo.diagnosis.chain import walk
 from limbo.diagnosis.core import text
 from limbo.diagnosis.core.causes import CauseCode
 from limbo.diagnosis.core.context import Context, memoized, sort_key
-from limbo.diagnosis.core.dependencies import ANY_KIND, OTHER_DELETIONS, kind_of, waiting_key
+from limbo.diagnosis.core.dependencies import OTHER_DELETIONS, waiting_key, without_any_kind
 from limbo.diagnosis.core.folding import MAX_DEPTH
 from limbo.diagnosis.core.model import MANUAL, Destroyed, Diagnosis, Remedy, Risk
 from limbo.diagnosis.core.results import Blocker, ObjectLoss
@@ -177,7 +177,7 @@ def with_losses(
             without = losses_of(context, record, skipping=remedy.finalizer).by_key
             skipped = {key: loss for key, loss in losses_of(context, record).by_key.items() if key not in without}
     # A plan is diagnosed again before it is applied, so the page need not follow every change in the cluster.
-    context.dependencies.reads.update(key for key in read.reads if kind_of(key) != ANY_KIND)
+    context.dependencies.reads |= without_any_kind(read.reads)
     if remedy.abandons and (own := skipped.get(record.uid)):
         left = f"This is left behind: {own.destroyed}."
         remedy = replace(remedy, abandons=f"{remedy.abandons} {left}", consequence=f"{remedy.consequence} {left}")

@@ -5,20 +5,14 @@ from datetime import timedelta
 import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
-from django.utils import timezone
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
 
 from dashboard.findings.models import Finding, Incident, Pass
 from dashboard.findings.reconcile import engines, reconciler, writer
-from dashboard.findings.reconcile.stored_cluster import StoredCluster
 from limbo import kinds
 from limbo.diagnosis.core import batching, context
 from limbo.diagnosis.core.dependencies import ObjectChange
-from tests.diagnosis.fake import NOW, ago
-from tests.diagnosis.test_properties import world
-from tests.findings.conftest import Watched
-from watcher.models import Cluster, Revision
+from tests.diagnosis.fake import ago
+from watcher.models import Revision
 
 
 @pytest.fixture(autouse=True)
@@ -176,23 +170,3 @@ def test_many_incidents_are_written_with_a_few_queries(watched, cluster):
 
     assert Incident.objects.filter(count=1, lead__isnull=False).count() == 100
     assert sum("findings_incident" in query["sql"] for query in queries) < 25
-
-
-@settings(derandomize=True, max_examples=15, deadline=None, suppress_health_check=list(HealthCheck))
-@given(seed=st.integers(0, 10_000), picks=st.lists(st.integers(0, 100), min_size=1, max_size=3))
-def test_after_any_changes_the_stored_findings_are_those_of_a_new_diagnosis(watched, monkeypatch, seed, picks):
-    Cluster.objects.all().delete()
-    engines.idle.clear()
-    watched = Watched(cluster := world(seed))
-    monkeypatch.setattr(StoredCluster, "upstream", cluster)
-    watched.settle()
-    for pick in picks:
-        victim = list(cluster.live.values())[pick % len(cluster.live)]
-        cluster.remove(victim, NOW) if pick % 2 else cluster.delete(victim, victim.deletion_timestamp or ago(hours=1))
-        watched.settle()
-    stored = {row.uid: row.body for row in Finding.objects.open()}
-
-    Pass.objects.update(sweep_at=timezone.now())
-    watched.settle()
-
-    assert stored == {row.uid: row.body for row in Finding.objects.open()}

@@ -42,8 +42,11 @@ class Changes:
         return ANY_KIND in self.keys or any(one.deleted or one.owners or one.tracking_keys for _, one in self._objects)
 
     def with_own_changes(self) -> Iterable[str]:
-        """Return the UIDs of the open findings whose object has a new status or event, or changed dependents."""
-        uids = {change.uid for _, change in self._objects if not change.in_record}
+        """Return the UIDs of the open findings whose object has changed, has a new event, or has changed dependents.
+
+        A finding can have the new record already, if that was stored during its diagnosis, and still use old results.
+        """
+        uids = {change.uid for _, change in self._objects}
         if names := {column(change.name, LONG) for _, change in self._objects if not change.uid}:
             uids.update(Finding.objects.open().filter(cluster=self._row, name__in=names).values_list("uid", flat=True))
         return dependents.open_findings(self._row, uids.union(*(change.owners for _, change in self._objects)))

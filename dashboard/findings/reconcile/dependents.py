@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Mapping
 from functools import lru_cache
 
 from dashboard.findings.models import OPEN, Dependency, Finding
-from limbo.diagnosis.core.dependencies import own_keys, widened
+from limbo.diagnosis.core.dependencies import widened, without_own
 from limbo.diagnosis.core.serialize import finding_id
 from limbo.records import ObjectRecord
 from watcher.models import Cluster
@@ -27,7 +27,7 @@ def _hashed(key: str) -> int:
 
 def shared_keys(record: ObjectRecord, reads: set[str]) -> tuple[int, Collection[str]]:
     """Return the keys to store for this object's finding, and their digest."""
-    keys = widened(reads - own_keys(record))
+    keys = widened(without_own(reads, record))
     return messages.digest("\n".join(sorted(keys)).encode()), keys
 
 

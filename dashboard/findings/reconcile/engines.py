@@ -27,6 +27,7 @@ class CachedEngine:
         self.engine, self.stamps, self._replaced = Engine(stored, runtime.config()), row.stamps, row.replaced
         self.used = self._leases_read = time.monotonic()
         self.effects_postponed: datetime | None = None
+        self.fence = 0  # of the last reconcile that used it
 
     def fits(self, row: Cluster) -> bool:
         return self._replaced == row.replaced and self.engine.context.config is runtime.config()

@@ -100,6 +100,9 @@ class Reconciler:
         self.urgent = deque[str]()
         self.diagnosed = set[str]()
         self.outdated = Outdated.decode(state.dirty)
+        if self.cached and self.cached.fence != state.fence - 1:
+            # Another process has run since, and may have summarised the deletions again. This one would not know.
+            self.cached.forget([OTHER_DELETIONS])
         self.recheck_at: datetime | None = None
         self.outdated_effects = False  # in this run
         # After an outage, `finished` must wait until every finding is current. Alerts rely on that.
@@ -130,6 +133,7 @@ class Reconciler:
             state.search_rest_until = min(local_time, state.search_rest_until)
         lease.save(state, lease_expires=None, finished=timezone.now(), **{n: getattr(state, n) for n in Pass.PROGRESS})
         if self.cached:
+            self.cached.fence = state.fence
             engines.idle[state.cluster_id] = self.cached
 
     def _catch_up(self, everything: bool = False) -> None:

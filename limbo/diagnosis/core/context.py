@@ -101,6 +101,10 @@ class Context:
         entry.add_to(self.dependencies)
         return cast(T, entry.value)
 
+    def depend_on(self, record: ObjectRecord) -> None:
+        """Outdate the result when this record changes. A result that is cached under the record's UID needs this."""
+        self.dependencies.reads.update(records_keys(record.group_kind, {"uid": record.uid}))
+
     def deadline_passed(self, moment: datetime) -> bool:
         """Return True if the moment has passed. Otherwise, schedule the result to be recomputed at that moment.
 

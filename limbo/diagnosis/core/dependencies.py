@@ -94,17 +94,28 @@ def waiting_key(incident_or_uid: str) -> str:
     return _key(OTHER_DELETIONS, _METADATA, None, incident_or_uid)
 
 
-def own_keys(record: ObjectRecord) -> set[str]:
-    """Return the narrow keys that select only this object, its events or its dependents."""
+def without_own(keys: set[str], record: ObjectRecord) -> set[str]:
+    """Return the keys, less those that select only this object, its events or its dependents."""
     kind, namespace, name = record.group_kind, record.namespace, f"name={record.name}"
-    return {
+    events = _key(kinds.EVENT, _FULL, namespace, name)
+    rest = keys - {
+        events,
         _key(kind, _FULL, namespace, name),
-        _key(kinds.EVENT, _FULL, namespace, name),
         _key(kind, _METADATA, namespace, name),
         _key(kind, _METADATA, None, f"uid={record.uid}"),
         _key(ANY_KIND, _METADATA, None, f"owner={record.uid}"),
         waiting_key(record.uid),
     }
+    # Events are selected by name, so those of another kind's object with the same name have the same key.
+    same_name = _key("", _FULL, namespace, name)
+    return rest | {events} if events in keys and any(key.endswith(same_name) for key in rest) else rest
+
+
+def without_any_kind(keys: set[str]) -> set[str]:
+    """Return the keys, less those that an object of any kind can outdate. Those for a few owners' dependents stay."""
+    owners = {key for key in keys if key.startswith(_key(ANY_KIND, _METADATA, None, "owner="))}
+    rest = {key for key in keys if kind_of(key) != ANY_KIND}
+    return rest | owners if len(owners) <= MOST_KEYS // 5 else rest
 
 
 def widened(keys: Collection[str]) -> Collection[str]:

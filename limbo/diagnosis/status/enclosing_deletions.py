@@ -40,7 +40,12 @@ def _parents(context: Context, record: ObjectRecord) -> Iterator[ObjectRecord]:
 
 def may_be_own_ancestor(context: Context, record: ObjectRecord) -> bool:
     """Return False if there is no cycle among its ancestors. In a long chain, this is far cheaper than `ancestors`."""
-    return not fold(context, record, lambda one: ("acyclic", one.uid), partial(_parents, context), lambda *_: True)
+
+    def acyclic(one: ObjectRecord, _: list[bool]) -> bool:
+        context.depend_on(one)
+        return True
+
+    return not fold(context, record, lambda one: ("acyclic", one.uid), partial(_parents, context), acyclic)
 
 
 def ancestors(context: Context, start: ObjectRecord) -> dict[str, ObjectRecord]:
