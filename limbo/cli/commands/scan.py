@@ -74,7 +74,7 @@ def _result(connection: Connection | ServerConnection, risks: bool, dry_run: boo
 
 
 def _document(result: Scan) -> Json:
-    content = document(result.cluster, result.findings, result.blind_spots)
+    content = document(result.cluster, result.findings, result.blind_spots, lazy=True)
     if result.risks is not None:
         content["risks"] = [risk.json(result.cluster) for risk in result.risks]
         content["risks_unchecked"] = result.risks_unchecked

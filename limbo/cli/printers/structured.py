@@ -18,10 +18,11 @@ from limbo.diagnosis.incidents import FLAGGED
 from limbo.records import BlindSpot, Json
 
 
-def document(cluster: str, diagnoses: Iterable[Diagnosis], spots: Iterable[BlindSpot]) -> Json:
-    """Return a document for `print_document`. Its items are built as they are printed, to save memory."""
+def document(cluster: str, diagnoses: Iterable[Diagnosis], spots: Iterable[BlindSpot], lazy: bool = False) -> Json:
+    """Return a document for `print_document`. If `lazy`, its items are built as they are printed, to save memory."""
+    items = (finding_json(cluster, diagnosis) for diagnosis in diagnoses)
     return {
-        "items": (finding_json(cluster, diagnosis) for diagnosis in diagnoses),
+        "items": items if lazy else list(items),
         "blind_spots": [blind_spot_json(cluster, spot) for spot in spots],
         "next": None,
     }
