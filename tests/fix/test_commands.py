@@ -132,12 +132,14 @@ def test_an_exemption_is_taken_off_by_its_own_run_or_by_the_next(plane, stage, d
     def conditions():
         return stage.admin.get(config)["webhooks"][0].get("matchConditions")
 
-    def exemption(run=fixer):
+    def exempted(run=fixer):
+        """Return False if it is not offered yet, or if a guard refuses because the new diagnosis is still changing."""
         found = run.explain().diagnosis
-        return next(((found, offer) for offer in found.remedies if offer.action == "exempt-from-webhook"), None)
+        offer = next((offer for offer in found.remedies if offer.action == "exempt-from-webhook"), None)
+        return bool(offer) and run.apply(run.preview(found, offer), "why").state == "applied"
 
     try:
-        fixer.apply(fixer.preview(*until("the offer", exemption)), "why")  # and then this run is killed
+        until("the exemption", exempted)  # and then this run is killed
         [(name, terms)] = stage.admin.get(config)["metadata"]["annotations"].items()
         expired = json.dumps(json.loads(terms) | {"expires": "2020-01-01T00:00:00Z"})
         stage.admin.merge(config, {"metadata": {"annotations": {name: expired}}})
@@ -151,10 +153,10 @@ def test_an_exemption_is_taken_off_by_its_own_run_or_by_the_next(plane, stage, d
         assert (done.returncode, done.stderr.count("was taken back"), conditions()) == (1, 2, None), done.stderr
         assert "The write was made" in done.stdout
 
-        fixer.apply(fixer.preview(*until("the offer", exemption)), "why")
+        until("the exemption", exempted)
         target = [f"cm/{other.name}"]
         second = LocalFixer(Connection(space, str(plane.kubeconfig), stuck_after="1s"), target, tmp_path)
-        second.apply(second.preview(*until("the offer", lambda: exemption(second))), "why")
+        until("the exemption", lambda: exempted(second))
         assert (fixer.finish(), len(conditions())) == ([], 1), "a run leaves another run's exemption in place"
     finally:
         stage.admin.delete(config)
