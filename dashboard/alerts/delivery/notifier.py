@@ -41,6 +41,12 @@ class Notifier:
         for name in unwanted:
             self.ledger.drop_withheld(self.alert, name, flood_limit.UNWANTED)
 
+    def drop_silenced(self, condition: AlertCondition) -> None:
+        """Take a silenced alert out of the floods' summaries. This is for an alert that cannot be evaluated."""
+        if (withheld := self.ledger.withheld[self.alert.id]) and (silences := condition.batch.silences(self.alert)):
+            for name in withheld.keys() - condition.receivers(silences).keys():
+                self.ledger.drop_withheld(self.alert, name, flood_limit.UNWANTED)
+
     def _fire(self, name: str, condition: AlertCondition, routed: RouteMatch) -> None:
         """Queue the receiver's first message, unless its flood limit holds that back."""
         earlier, allowance = self.ledger.withheld[self.alert.id].get(name), self.ledger.allowances.get(name)

@@ -101,6 +101,8 @@ class Transition:
         notifier = Notifier(alert, condition, self.ledger)
         if not (condition.can_evaluate() if condition else alert.cluster.fresh):
             alert.cleared = None
+            if condition:
+                notifier.drop_silenced(condition)
             if condition and condition.up_to_date:
                 self.deadlines.append(self.now + POLL)
         elif condition and condition.present():

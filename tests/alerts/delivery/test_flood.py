@@ -177,6 +177,18 @@ def test_a_summary_resolves_when_its_alerts_leave_in_another_way(world, person, 
     assert sum(each.event == "firing" for each in sent(world)) == (5 if change == "unlimited" else 2)
 
 
+def test_a_silence_resolves_a_summary_while_the_cluster_is_stale(world, person):
+    world.configure(PAGER, blind_after="24h")
+    world.storm(5)
+    settle(world)
+    world.set_cluster(error="refused", synced=False)
+
+    person("olga").post("/api/v1/silences", {"cluster": "prod", "duration": "1h", "reason": "x"}, "application/json")
+    settle(world)
+
+    assert [each.event for each in summaries(world)] == ["flood", "resolved"]
+
+
 def test_a_team_learns_nothing_of_another_teams_flood(world, person):
     routes = [{"teams": team, "receivers": [team, "ops"]} for team in ("shop", "bank")]
     world.configure(PAGER, PAGER | {"name": "shop"}, PAGER | {"name": "bank"}, teams=TEAMS, routes=routes)
