@@ -86,7 +86,12 @@ class Supervisor:
             except Untrusted:  # a new certificate authority, which the kubeconfig may have by now
                 await off_loop(credentials.refresh)
                 raise
-            async with self._turns.take(while_waiting=probe.check) as end_turn:
+
+            async def while_waiting() -> None:
+                await probe.check()
+                self._write_queue.status(error="")  # it is reachable again, so it is shown as syncing
+
+            async with self._turns.take(while_waiting) as end_turn:
                 await self._follow(context, probe, end_turn)
 
     async def _follow(self, context: WatchContext, probe: Probe, on_synced: Callable[[], None]) -> None:

@@ -22,15 +22,19 @@ class SyncTurns:
     @contextlib.asynccontextmanager
     async def take(self, while_waiting: Callable[[], Awaitable[None]]) -> AsyncIterator[Callable[[], None]]:
         """Wait for a turn. Yield a function that ends it before the block ends."""
-        while not await self._acquire():
-            await while_waiting()
+        await self._acquire(while_waiting)
         with contextlib.ExitStack() as turn:
             turn.callback(self._free.release)
             turn.callback(asyncio.get_running_loop().call_later(LONGEST_TURN, turn.close).cancel)
             yield turn.close
 
-    async def _acquire(self) -> bool:
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(WHILE_WAITING_EVERY):
-                return await self._free.acquire()
-        return False
+    async def _acquire(self, while_waiting: Callable[[], Awaitable[None]]) -> None:
+        # One request for the whole wait, so that the cluster keeps its place in the queue.
+        request = asyncio.ensure_future(self._free.acquire())
+        try:
+            while not (await asyncio.wait([request], timeout=WHILE_WAITING_EVERY))[0]:
+                await while_waiting()
+        except BaseException:
+            if not request.cancel() and not request.cancelled():
+                self._free.release()
+            raise
