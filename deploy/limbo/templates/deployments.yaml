@@ -16,9 +16,9 @@ metadata:
   labels: {{- include "limbo.labels" $ | nindent 4 }}
 spec:
   replicas: {{ $replicas }}
-  {{- if has $command (list "up" "beat") }}
+  {{- if has $command (list "up" "beat" "worker") }}
   strategy:
-    type: Recreate  # two of these pods must never run at the same time
+    type: Recreate  # only one `up` or `beat` may run, and an old worker cannot read a new one's alert messages
   {{- end }}
   selector:
     matchLabels: {{- include "limbo.selector" $ | nindent 6 }}
