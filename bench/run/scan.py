@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bench import cluster_objects
-from bench.run.testbed import MB, Row, Testbed, at_most
+from bench.run.testbed import MB, Row, Testbed, at_most, cpu_seconds
 from tests.support.server import LIMBO, environment
 
 RUNS = 3
@@ -28,23 +28,31 @@ _MEASURE = """
 import os, sys, time
 began = time.monotonic()
 _, status, usage = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0)
-print(time.monotonic() - began, usage.ru_maxrss * 1024, os.waitstatus_to_exitcode(status), file=sys.stderr)
+cpu, code = usage.ru_utime + usage.ru_stime, os.waitstatus_to_exitcode(status)
+print(time.monotonic() - began, usage.ru_maxrss * 1024, cpu, code, file=sys.stderr)
 """
 
 
 class Cost(NamedTuple):
     seconds: float
     megabytes: float
+    cpu_seconds: float
 
 
 def measure(testbed: Testbed) -> list[Row]:
     out, stuck = testbed.dir / "output.json", testbed.population.stuck
     common = [f"--kubeconfig={testbed.plane.kubeconfig}", "--output=json"]
-    scans = []
+    scans, servers = [], [part.pid for part in testbed.plane.parts.values()]
+    served = cpu_seconds(*servers)
     for _ in range(RUNS):
         scans.append(_cost([*LIMBO, "scan", "--stuck-after=1s", *common], out, exit_code=1))
         _check_scan(testbed, out)
-    mine = Cost(statistics.median(scan.seconds for scan in scans), max(scan.megabytes for scan in scans))
+    served = (cpu_seconds(*servers) - served) / RUNS
+    seconds, peaks, cpu = zip(*scans, strict=True)
+    mine = Cost(statistics.median(seconds), max(peaks), statistics.median(cpu))
+    testbed.notes.append(
+        f"A scan took {mine.cpu_seconds:.1f} s of its own CPU and {served:.1f} s of the control plane's."
+    )
 
     get = [
         "get",
@@ -91,7 +99,7 @@ def _cost(command: Sequence[str], out: Path, exit_code: int) -> Cost:
     with out.open("w") as output:
         launcher = [sys.executable, "-S", "-c", _MEASURE, *command]
         done = subprocess.run(launcher, stdout=output, stderr=subprocess.PIPE, text=True, env=environment(), check=True)
-    seconds, peak, code = done.stderr.split()[-3:]
+    seconds, peak, cpu, code = done.stderr.split()[-4:]
     if int(code) != exit_code:
         raise AssertionError(f"{command[0]} ended with {code}: {done.stderr[-1000:]}")
-    return Cost(float(seconds), int(peak) / MB)
+    return Cost(float(seconds), int(peak) / MB, float(cpu))
