@@ -78,7 +78,12 @@ def _summarise(context: Context, links: Iterable[WaitsFor], recreated: bool) -> 
     def key(link: WaitsFor) -> Hashable:
         return "summary", link.record.uid, *(one.cause.incident for one in link.refusal if isinstance(one, Blocker))
 
-    below = [fold(context, link, key, lambda link: _analysis(context, link).waits_for, combine) for link in links]
+    def children(link: WaitsFor) -> Iterable[WaitsFor]:
+        found = _analysis(context, link)
+        keep_analysis(context, link.record)  # the findings of the objects above it each walk through it
+        return found.waits_for
+
+    below = [fold(context, link, key, children, combine) for link in links]
     return _combined((), None, list(filter(None, below)), recreated) if all(below) else None
 
 
