@@ -1,5 +1,6 @@
 """What thousands of stuck objects cost the reconciler, counted in requests and diagnoses."""
 
+import json
 from datetime import timedelta
 
 import pytest
@@ -12,7 +13,7 @@ from limbo import kinds
 from limbo.diagnosis.core import batching, context
 from limbo.diagnosis.core.dependencies import ObjectChange
 from tests.diagnosis.fake import ago
-from watcher.models import Revision
+from watcher.models import Cluster, Item, Revision
 
 
 @pytest.fixture(autouse=True)
@@ -170,3 +171,18 @@ def test_many_incidents_are_written_with_a_few_queries(watched, cluster):
 
     assert Incident.objects.filter(count=1, lead__isnull=False).count() == 100
     assert sum("findings_incident" in query["sql"] for query in queries) < 25
+
+
+@pytest.mark.skipif(connection.vendor != "postgresql", reason="SQLite plans its queries without statistics")
+def test_postgresql_knows_the_size_of_a_new_cluster_before_it_is_diagnosed(watched, cluster):
+    older = Cluster.objects.create(name="older")
+    Item.objects.bulk_create(Item(cluster=older, uid=str(n), digest=n) for n in range(600))
+    with connection.cursor() as cursor:
+        cursor.execute("ANALYZE watcher_item")
+    for n in range(600):
+        cluster.add(kinds.CONFIG_MAP, f"c{n}")
+
+    watched.settle()
+
+    [plan] = json.loads(Item.objects.filter(cluster=watched.row).explain(format="json"))
+    assert plan["Plan"]["Plan Rows"] > 500

@@ -16,6 +16,8 @@ from django.db.models import Model
 
 Row = dict[str, Any]
 
+FEW_ROWS = 500  # any query plan is fast enough for this many
+
 
 def fetch(
     model: type[Model], columns: Sequence[str], cluster_id: int, **where: str | Collection[str]
@@ -51,6 +53,17 @@ def insert(model: type[Model], rows: Sequence[Row], *, replace: Sequence[str] = 
         sql += f" ON CONFLICT ({', '.join(replace)}) DO UPDATE SET " + ", ".join(f"{n} = excluded.{n}" for n in names)
     with connection.cursor() as cursor:
         cursor.execute(sql, [msgspec.json.encode(rows).decode()])
+
+
+def update_statistics(model: type[Model], cluster_id: int) -> None:
+    """Tell PostgreSQL's planner about a new cluster's rows.
+
+    Autovacuum does that only after a tenth of the table has changed. Until then the planner expects the cluster to have
+    no rows, and may read all of them for each lookup.
+    """
+    if not _sqlite() and model._default_manager.filter(cluster_id=cluster_id)[FEW_ROWS:].exists():
+        with connection.cursor() as cursor:
+            cursor.execute(f"ANALYZE {model._meta.db_table} (cluster_id)")
 
 
 def row_of(instance: Model) -> Row:

@@ -26,7 +26,8 @@ from dashboard.findings.signals import findings_changed
 from limbo.diagnosis.core.context import MAX_POLL
 from limbo.diagnosis.core.dependencies import OTHER_DELETIONS
 from limbo.diagnosis.core.model import State
-from watcher.models import Cluster
+from watcher.models import Cluster, Item
+from watcher.store import bulk
 
 BATCH = 250
 SLICE, LONG_SLICE = 0.02, 0.25  # seconds of work between two checks for new deletions
@@ -74,6 +75,8 @@ def run(cluster_id: int) -> bool:
         return False
     try:
         with lease.renewing(state):
+            if not state.finished:
+                bulk.update_statistics(Item, cluster_id)
             Reconciler(state).run()
     except lease.LeaseLost:
         return False
