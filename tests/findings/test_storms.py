@@ -145,6 +145,24 @@ def test_another_cause_does_not_wait_behind_a_storm_which_is_a_backlog_until_it_
     assert Pass.objects.get().backlog == 0
 
 
+def test_a_storm_that_keeps_growing_is_diagnosed_oldest_first(watched, cluster, diagnosed, monkeypatch):
+    watched.settle()
+    early, late, write = storm(cluster, 30), [], writer.FindingWriter.write
+
+    def write_and_grow(self):
+        if not late:
+            late.extend(cluster.bucket(f"late-{n}") for n in range(30))
+            watched.store()
+        return write(self)
+
+    monkeypatch.setattr(reconciler, "SLICE", 0.001)
+    monkeypatch.setattr(reconciler, "LONG_SLICE", 0.001)
+    monkeypatch.setattr(writer.FindingWriter, "write", write_and_grow)
+    watched.settle()
+
+    assert {record.uid for record in early} <= set(diagnosed[:31])
+
+
 def test_in_a_storm_the_counts_in_other_findings_wait_for_a_pause(watched, cluster, diagnosed, monkeypatch):
     monkeypatch.setattr(engines, "MANY", 5)
     cluster.operator(replicas=0)

@@ -17,6 +17,8 @@ from limbo.diagnosis.core.model import State
 from watcher.models import LONG, Cluster, Item, column
 from watcher.store import bulk, revisions
 
+MANY_ALIKE = 10
+
 
 class Changes:
     """What has changed in a cluster since it had the stamps `before`."""
@@ -51,16 +53,17 @@ class Changes:
             uids.update(Finding.objects.open().filter(cluster=self._row, name__in=names).values_list("uid", flat=True))
         return dependents.open_findings(self._row, uids.union(*(change.owners for _, change in self._objects)))
 
-    def undiagnosed(self, everything: bool) -> list[str]:
+    def undiagnosed(self, everything: bool) -> tuple[list[str], list[str]]:
         """Return the UIDs of the objects whose finding is missing or is for an older record, and of deleted ones.
 
         Objects with different kinds and finalizers alternate, so that thousands with one cause do not delay another.
+        Where many are alike, only one is in the first list, and the others are in the second.
         """
         uids = {column(change.uid) for _, change in self._objects if change.in_record}
         if everything or self._whole_kinds:
             uids |= self._search(None if everything else {name.partition(".")[0] for name in self._whole_kinds})
         if not uids:
-            return []
+            return [], []
         diagnosed = dependents.open_findings(self._row, uids)
         items = bulk.fetch(Item, ("uid", "digest", "deleting", "kind", "finalizers"), self._row.pk, uid=uids)
         groups = grouped(
@@ -69,8 +72,12 @@ class Changes:
             if (deleting or uid in diagnosed) and diagnosed.get(uid) != digest
         )
         deleted = sorted(diagnosed.keys() - {uid for uid, *_ in items})
-        turns = ((turn, uid) for group in (deleted, *groups.values()) for turn, uid in enumerate(group))
-        return [uid for _, uid in sorted(turns)]
+        turns = sorted(
+            (turn, uid, turn > 0 and len(group) > MANY_ALIKE)
+            for group in (deleted, *groups.values())
+            for turn, uid in enumerate(group)
+        )
+        return [uid for _, uid, alike in turns if not alike], [uid for _, uid, alike in turns if alike]
 
     def _search(self, names: set[str] | None) -> set[str]:
         """Compare the objects of these kinds, or of all, with their findings."""

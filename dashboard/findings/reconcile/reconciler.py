@@ -152,9 +152,10 @@ class Reconciler:
             unseen = changes if self.cached.stamps == self.stamps else Changes(row, self.cached.stamps)
             self.cached.advance(row, self.stored, unseen)
         self.engine, self.stamps = self.cached, row.stamps
-        if new := changes.undiagnosed(everything):
-            # The newest first, so that a backlog hides nothing.
-            self.urgent = deque(dict.fromkeys((*new, *self.urgent)))
+        distinct, alike = changes.undiagnosed(everything)
+        if distinct:
+            # A backlog must hide nothing new. More of the same go last, because the last list has only the older ones.
+            self.urgent = deque(dict.fromkeys((*distinct, *self.urgent, *alike)))
         self.outdated.add(row.pk, changes)
         if changes.may_leave_leftovers:
             self.state.search_at = timezone.now()
