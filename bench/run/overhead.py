@@ -17,8 +17,11 @@ from bench.run.testbed import Row, Testbed, cpu_seconds
 from dashboard.sandbox.kube import until
 from limbo.kube import listwatch
 
-UPDATES, CRDS, IDLE_SECONDS = 3_000, 500, 40
+UPDATES, CRDS = 3_000, 500
+IDLE_SECONDS = 60  # the API server sends each watch a bookmark once a minute
 SWEEP_SECONDS = 300  # how often everything is diagnosed again, changed or not
+# A younger deletion has its events and logs read between sweeps too, so the load would depend on the rows run before.
+SETTLED_SECONDS = 2 * SWEEP_SECONDS
 MOST_CPU = 2  # per cent of a core
 REFUSED_WITHIN = timedelta(seconds=10)
 _TABLES = ("watcher_item", "watcher_tombstone", "watcher_event")
@@ -53,11 +56,16 @@ def idle(testbed: Testbed) -> list[Row]:
     watched = "SELECT count(*) FROM watcher_coverage WHERE state = 'watching' AND kind LIKE 'Thing%x'"
     until("watch of every kind", lambda: testbed.scalar(watched) == count, 300)
     testbed.wait_until_idle(10)
+    if (age := time.monotonic() - testbed.population.grown) < (settled := testbed.scaled(SETTLED_SECONDS)):
+        say(f"Waiting until every deletion is {settled} s old")
+        recent = _load(pid, settled - age)
+        testbed.notes.append(
+            f"While the newest deletion was {age:.0f} to {settled} s old, Limbo took {recent:.1f}% of a core."
+        )
     sweep = _sweep(testbed)
     say("Idling")
-    began, cpu, seconds = time.time(), cpu_seconds(pid), testbed.scaled(IDLE_SECONDS, 10)
-    time.sleep(seconds)
-    between = 100 * (cpu_seconds(pid) - cpu) / (time.time() - began)
+    began, seconds = time.time(), testbed.scaled(IDLE_SECONDS, 10)
+    between = _load(pid, seconds)
     share = between + 100 * sweep / SWEEP_SECONDS
     requests = sum(request.at.timestamp() > began for request in testbed.audit_log.requests())
     if (state := testbed.limbo.items("/clusters")[0]["state"]) != "fresh":
@@ -72,6 +80,13 @@ def idle(testbed: Testbed) -> list[Row]:
         Row(f"Idle with {count} CRDs", f"{share:.1f}% of a core", "", "", f"under {MOST_CPU}%", share < MOST_CPU),
         Row(f"Relists without a 410 in {minutes:.0f} minutes", str(relists), "", "", "none", relists == 0),
     ]
+
+
+def _load(pid: int, seconds: float) -> float:
+    """Wait, and return the per cent of a core that the process used meanwhile."""
+    began, cpu = time.monotonic(), cpu_seconds(pid)
+    time.sleep(seconds)
+    return 100 * (cpu_seconds(pid) - cpu) / (time.monotonic() - began)
 
 
 def _sweep(testbed: Testbed) -> float:

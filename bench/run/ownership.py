@@ -21,6 +21,7 @@ DEPENDENTS, MOST_MIB = 20_000, 300
 SHALLOW, TIMES_DEEPER = 500, 4
 MOST_GROWTH = 6  # linear growth is 4, and quadratic is 16
 NOISE = 0.1  # the share of the fixed cost by which runs differ; a smaller cost counts as this much
+RUNS = 3  # a shallow chain adds under a second to a scan, so one slow run would decide the ratio
 CAP_BYTES, CAP_SECONDS = 2 * 2**30, 120
 
 # A child inherits its parent's peak memory, so this small process starts the command instead of the benchmark.
@@ -90,9 +91,10 @@ def _chained(depth: int) -> Iterator[Mock]:
 
 def _scan_chain(depth: int) -> Cost:
     with _chained(depth) as mock:
-        cost, output = _scan(mock, "--output=json")
-    _check_report(output, depth, f"link-{depth - 1}")
-    return cost
+        costs, outputs = zip(*(_scan(mock, "--output=json") for _ in range(RUNS)), strict=True)
+    for output in outputs:
+        _check_report(output, depth, f"link-{depth - 1}")
+    return Cost(*min(costs))
 
 
 def _serve_chain(depth: int) -> Cost:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -36,7 +37,7 @@ class Population:
         self.kinds: list[Ref] = []
         self.pods: list[Ref] = []
         self.stuck: list[Ref] = []
-        self.size = 0
+        self.size, self.grown = 0, time.monotonic()
 
     def define(self, kinds: int) -> None:
         """Add CRDs until there are this many."""
@@ -48,7 +49,7 @@ class Population:
 
     def grow(self, size: int) -> None:
         in_parallel(self._create, range(self.size, size))
-        self.size = size
+        self.size, self.grown = size, time.monotonic()
 
     def _create(self, n: int) -> None:
         kube, namespace, name = self._kube, self.namespaces[n // 5 % len(self.namespaces)], f"object-{n}"
