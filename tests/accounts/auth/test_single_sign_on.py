@@ -67,6 +67,7 @@ def test_groups_give_a_role_and_teams_and_are_read_again_at_each_sign_in(limbo, 
     first.goto(f"{limbo.url}/tokens")
     first.get_by_label("Name", exact=True).fill("ci")
     first.get_by_role("button", name="Create token").click()
+    expect(first.locator("#new-token")).to_contain_text("limbo_")  # the page may be only partly parsed
     token = re.search(r"limbo_[\w-]+", first.locator("#new-token").inner_text())[0]
     assert limbo.request("GET", "/audit", token=token).status_code == 200
 
