@@ -15,7 +15,7 @@ import psycopg
 from bench.mock.client import Mock
 from bench.mock.kinds import Json
 from bench.run.memory import megabytes
-from bench.run.testbed import IDLE_CPU, MB, check, cpu_seconds
+from bench.run.testbed import IDLE_CPU, MB, check, cpu_percent, cpu_seconds
 from tests.support.server import Fleet, Limbo
 from tests.support.services import Postgres, Redis
 
@@ -79,12 +79,7 @@ class Deployment:
                 return
 
     def load(self, seconds: int, each_second: Callable[[], object] = lambda: None) -> float:
-        """Return the percentage of a core that Limbo uses over this time."""
-        began, cpu = time.monotonic(), self.cpu()
-        for second in range(seconds):
-            each_second()
-            time.sleep(max(0, began + second + 1 - time.monotonic()))
-        return 100 * (self.cpu() - cpu) / (time.monotonic() - began)
+        return cpu_percent(self.pids, seconds, each_second)
 
     def database_bytes(self) -> int:
         size = "pg_database_size(current_database())"

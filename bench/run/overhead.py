@@ -13,7 +13,7 @@ from bench.audit_log import Request
 from bench.report import say
 from bench.run.memory import megabytes
 from bench.run.population import in_parallel
-from bench.run.testbed import Row, Testbed, cpu_seconds
+from bench.run.testbed import Row, Testbed, cpu_percent, cpu_seconds
 from dashboard.sandbox.kube import until
 from limbo.kube import listwatch
 
@@ -56,16 +56,17 @@ def idle(testbed: Testbed) -> list[Row]:
     watched = "SELECT count(*) FROM watcher_coverage WHERE state = 'watching' AND kind LIKE 'Thing%x'"
     until("watch of every kind", lambda: testbed.scalar(watched) == count, 300)
     testbed.wait_until_idle(10)
-    if (age := time.monotonic() - testbed.population.grown) < (settled := testbed.scaled(SETTLED_SECONDS)):
+    age, settled = int(time.monotonic() - testbed.population.grown), testbed.scaled(SETTLED_SECONDS)
+    if age < settled:
         say(f"Waiting until every deletion is {settled} s old")
-        recent = _load(pid, settled - age)
+        recent = cpu_percent([pid], settled - age)
         testbed.notes.append(
-            f"While the newest deletion was {age:.0f} to {settled} s old, Limbo took {recent:.1f}% of a core."
+            f"While the newest deletion was {age} to {settled} s old, Limbo took {recent:.1f}% of a core."
         )
     sweep = _sweep(testbed)
     say("Idling")
     began, seconds = time.time(), testbed.scaled(IDLE_SECONDS, 10)
-    between = _load(pid, seconds)
+    between = cpu_percent([pid], seconds)
     share = between + 100 * sweep / SWEEP_SECONDS
     requests = sum(request.at.timestamp() > began for request in testbed.audit_log.requests())
     if (state := testbed.limbo.items("/clusters")[0]["state"]) != "fresh":
@@ -80,13 +81,6 @@ def idle(testbed: Testbed) -> list[Row]:
         Row(f"Idle with {count} CRDs", f"{share:.1f}% of a core", "", "", f"under {MOST_CPU}%", share < MOST_CPU),
         Row(f"Relists without a 410 in {minutes:.0f} minutes", str(relists), "", "", "none", relists == 0),
     ]
-
-
-def _load(pid: int, seconds: float) -> float:
-    """Wait, and return the per cent of a core that the process used meanwhile."""
-    began, cpu = time.monotonic(), cpu_seconds(pid)
-    time.sleep(seconds)
-    return 100 * (cpu_seconds(pid) - cpu) / (time.monotonic() - began)
 
 
 def _sweep(testbed: Testbed) -> float:

@@ -91,10 +91,10 @@ def _chained(depth: int) -> Iterator[Mock]:
 
 def _scan_chain(depth: int) -> Cost:
     with _chained(depth) as mock:
-        costs, outputs = zip(*(_scan(mock, "--output=json") for _ in range(RUNS)), strict=True)
-    for output in outputs:
+        runs = [_scan(mock, "--output=json") for _ in range(RUNS)]
+    for _, output in runs:
         _check_report(output, depth, f"link-{depth - 1}")
-    return Cost(*min(costs))
+    return min(cost for cost, _ in runs)
 
 
 def _serve_chain(depth: int) -> Cost:

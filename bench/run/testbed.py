@@ -7,7 +7,7 @@ import math
 import sqlite3
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -64,6 +64,15 @@ def percentile(values: Sequence[float], share: float) -> float:
 
 def cpu_seconds(*pids: int) -> float:
     return float(sum(sum(psutil.Process(pid).cpu_times()[:2]) for pid in pids))
+
+
+def cpu_percent(pids: Sequence[int], seconds: int, each_second: Callable[[], object] = lambda: None) -> float:
+    """Wait, and return the percentage of a core that the processes used meanwhile."""
+    began, cpu = time.monotonic(), cpu_seconds(*pids)
+    for second in range(seconds):
+        each_second()
+        time.sleep(max(0, began + second + 1 - time.monotonic()))
+    return 100 * (cpu_seconds(*pids) - cpu) / (time.monotonic() - began)
 
 
 class Testbed(contextlib.ExitStack):
